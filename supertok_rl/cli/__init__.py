@@ -1,0 +1,1 @@
+"""The `supertok` command: a file per verb."""

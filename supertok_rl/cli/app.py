@@ -1,0 +1,33 @@
+"""Puts the verbs together, and turns errors that users can fix into one message."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from supertok_rl.errors import SupertokError
+
+VERBS = (
+    *("run", "generate", "mine", "extend", "sft", "train"),
+    *("annotate", "score", "calibrate", "replay", "compare", "report", "doctor"),
+)
+
+app = typer.Typer(
+    help="Make reasoning models reach the same answers in fewer decoding steps.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.callback()(lambda: None)
+for verb in VERBS:
+    if find_spec(f"supertok_rl.cli.{verb}"):
+        app.command(verb)(import_module(f"supertok_rl.cli.{verb}").command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="supertok")
+    except (SupertokError, OSError) as error:
+        sys.exit(f"supertok: {error}")

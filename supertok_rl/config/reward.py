@@ -1,0 +1,11 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class MovesConfig:
+    pass
+
+
+@dataclass
+class RewardConfig:
+    pass

@@ -1,0 +1,11 @@
+from dataclasses import dataclass
+
+
+@dataclass
+class GenerateConfig:
+    pass
+
+
+@dataclass
+class StoppingConfig:
+    pass

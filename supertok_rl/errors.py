@@ -1,0 +1,36 @@
+"""The errors that users can fix. The command prints their message and no traceback."""
+
+from importlib.util import find_spec
+
+_EXTRA_MODULES = {
+    "sft": ("torch", "transformers", "peft", "accelerate"),
+    "verl": ("verl", "ray", "transfer_queue", "torch", "peft"),
+    "trl": ("trl",),
+    "gpu": ("vllm",),
+}
+
+
+class SupertokError(Exception):
+    """Its message names the cause and the fix."""
+
+
+class InputError(SupertokError, ValueError):
+    """A file, row, model or tokenizer cannot be used as it is."""
+
+
+class ConfigError(SupertokError, ValueError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+class MissingExtra(SupertokError, ImportError):
+    """An optional dependency is not installed."""
+
+
+def require_extra(extra: str) -> None:
+    """Fail before any work is done if the packages of an optional install are absent."""
+    missing = [module for module in _EXTRA_MODULES[extra] if find_spec(module) is None]
+    if missing:
+        raise MissingExtra(
+            f"This needs the `{extra}` extra ({', '.join(missing)} not installed). "
+            f"In the supertok-rl checkout, run: pip install '.[{extra}]'"
+        )

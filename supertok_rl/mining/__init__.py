@@ -1,0 +1,1 @@
+"""Selecting supertokens from traces."""

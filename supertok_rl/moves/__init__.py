@@ -1,0 +1,1 @@
+"""The nine move categories and the one streaming reader."""

@@ -1,0 +1,1 @@
+"""Extending a model with supertokens, and teaching them."""

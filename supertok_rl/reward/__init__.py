@@ -1,0 +1,1 @@
+"""Grading, the three terms and group advantages."""

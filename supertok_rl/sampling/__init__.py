@@ -1,0 +1,1 @@
+"""Engines, the generate-in-chunks loop and logits processors."""

@@ -1,0 +1,1 @@
+"""The streaming detector and its calibration."""

@@ -1,0 +1,1 @@
+"""Reading traces and problems; where thinking starts and ends."""

@@ -1,0 +1,52 @@
+"""The two records that every stage passes on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+Messages = tuple[dict[str, Any], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """One response of a model, with whatever else its file told us."""
+
+    response: str
+    prompt: str | None = None  # the question as text; it may already be wrapped in a chat template
+    messages: Messages | None = None  # the turns before the response, where the file kept them
+    problem_id: str | None = None
+    ground_truth: str | None = None
+    correct: bool | None = None
+    truncated: bool | None = None
+    token_ids: Sequence[int] | None = None
+    logprobs: Sequence[float] | None = None  # natural log, one per id
+    benchmark: str | None = None
+    model: str | None = None
+    seed: int | None = None  # of the run that sampled it
+    stopped: bool | None = None  # the detector closed its thinking
+    origin: str = ""  # "file, row N", for messages
+
+    @property
+    def group(self) -> str:
+        """Traces of one problem share this. A trace with neither id nor prompt stands alone."""
+        return self.problem_id or self.prompt or self.origin or self.response
+
+    def to_row(self) -> dict[str, Any]:
+        """The JSON row that reads back as this trace."""
+        row = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "origin"}
+        return {key: value for key, value in row.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One question to sample or train on."""
+
+    problem_id: str
+    messages: Messages
+    ground_truth: str | None = None
+    benchmark: str | None = None  # verl's data_source
+    extra_info: dict[str, Any] | None = None  # handed to the user's verifier
+
+    @property
+    def prompt(self) -> str:
+        return str(self.messages[-1]["content"])

@@ -1,0 +1,1 @@
+"""The supertoken table, its parse, and token bytes."""

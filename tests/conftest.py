@@ -1,0 +1,55 @@
+"""Fixtures that several folders of tests share."""
+
+import io
+import os
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+REPO = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def repo():
+    return REPO
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Real traces and tokenizers, which are not ours to ship. Tests that need them skip without them."""
+    folder = Path(os.environ.get("SUPERTOK_DATA", REPO.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set SUPERTOK_DATA to a folder of real traces")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The real model that tests download."""
+    return "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def supertok(monkeypatch):
+    """Run the command in this process: `supertok("score", path)` gives its `code`, `out` and `err`."""
+    from supertok_rl.cli.app import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["supertok", *map(str, arguments)])
+        out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as exit_:
+            main()
+        code = exit_.value.code or 0
+        message = code if isinstance(code, str) else ""
+        return SimpleNamespace(
+            code=1 if message else code, out=out.buffer.getvalue().decode(), err=err.getvalue() + message
+        )
+
+    return run
