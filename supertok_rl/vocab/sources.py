@@ -1,0 +1,95 @@
+"""Gathers a tokenizer's definition from a folder, the hub or a live object."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from supertok_rl.errors import InputError
+from supertok_rl.vocab.table import TABLE_FILE
+
+TOKENIZER_FILE = "tokenizer.json"
+# The key in tokenizer_config.json that marks an extended tokenizer. transformers keeps it through load and save.
+EXTENDED_KEY = "supertok_first_id"
+
+
+@dataclass(frozen=True)
+class TokenizerSource:
+    name: str
+    definition: bytes  # tokenizer.json
+    settings: dict[str, Any]  # tokenizer_config.json, with the chat template and the named special tokens
+    stop_ids: list[int]  # from generation_config.json
+    table_file: Path | None
+
+
+def read_named(name: str) -> TokenizerSource:
+    """From a folder, a tokenizer.json or a hub name."""
+    path = Path(name).expanduser()
+    home = str(path.parent) if path.is_file() else name
+    definition = path if path.is_file() else _find(home, TOKENIZER_FILE)
+    if definition is None:
+        raise InputError(
+            f"Found no {TOKENIZER_FILE} for {name!r}. Give a model's folder or a hub name that can be reached. "
+            "For a model without that file, `AutoTokenizer.from_pretrained(model).save_pretrained(folder)` writes one."
+        )
+    settings = _read_json(_find(home, "tokenizer_config.json"))
+    if "added_tokens_decoder" not in settings:  # older folders name their special tokens apart
+        settings |= _read_json(_find(home, "special_tokens_map.json"))
+    if template := _find(home, "chat_template.jinja"):
+        settings["chat_template"] = template.read_text(encoding="utf-8")
+    return _source(name, home, definition.read_bytes(), settings, download=True)
+
+
+def read_object(tokenizer: Any) -> TokenizerSource:
+    """From a transformers tokenizer or a `tokenizers.Tokenizer`."""
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    if not hasattr(backend, "to_str"):
+        raise InputError(
+            f"Cannot use a {type(tokenizer).__name__} as a tokenizer. Give a hub name, a folder, "
+            "a `tokenizers.Tokenizer`, or a transformers tokenizer that is backed by one."
+        )
+    home = str(getattr(tokenizer, "name_or_path", ""))
+    settings = {
+        **getattr(tokenizer, "special_tokens_map", {}),
+        "chat_template": getattr(tokenizer, "chat_template", None),
+    }
+    if EXTENDED_KEY in getattr(tokenizer, "init_kwargs", {}):
+        settings[EXTENDED_KEY] = tokenizer.init_kwargs[EXTENDED_KEY]
+    return _source(home or type(tokenizer).__name__, home, backend.to_str().encode(), settings, download=False)
+
+
+def _source(name: str, home: str, definition: bytes, settings: dict[str, Any], download: bool) -> TokenizerSource:
+    stop_ids = _read_json(_find(home, "generation_config.json", download)).get("eos_token_id")
+    stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
+    return TokenizerSource(name, definition, settings, stop_ids, _find(home, TABLE_FILE, EXTENDED_KEY in settings))
+
+
+def _find(home: str, file: str, download: bool = True) -> Path | None:
+    if not home:
+        return None
+    if (folder := Path(home).expanduser()).is_dir():
+        return folder / file if (folder / file).is_file() else None
+
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        # The cache also remembers which files a model lacks, so a warm start makes no request.
+        found = hub.try_to_load_from_cache(home, file)
+        if found is None and download:
+            found = hub.hf_hub_download(home, file)
+    except errors.GatedRepoError:
+        raise InputError(f"{home} is gated. Accept its terms on the hub, then run `hf auth login`.") from None
+    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError):
+        return None
+    except errors.HfHubHTTPError as error:
+        raise InputError(f"{home} is not a folder, and the hub did not give its {file}: {error}") from None
+    return Path(found) if isinstance(found, str) else None
+
+
+def _read_json(file: Path | None) -> dict[str, Any]:
+    try:
+        return dict(orjson.loads(file.read_bytes())) if file else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{file} is not a JSON object ({error}). Download or save the tokenizer again.") from None

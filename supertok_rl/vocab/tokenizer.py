@@ -1,0 +1,273 @@
+"""One view of a model's tokenizer, which needs neither torch nor transformers."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from tokenizers import AddedToken, Tokenizer
+
+from supertok_rl.errors import InputError
+from supertok_rl.traces.record import Trace
+from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE, TokenizerSource, read_named, read_object
+from supertok_rl.vocab.table import TABLE_FILE, Supertokens
+from supertok_rl.vocab.token_bytes import Ids, TokenBytes, from_byte_level, from_sentencepiece, steps_of
+
+TokenizerLike = Any  # a hub name, a folder, a transformers tokenizer, a tokenizers.Tokenizer or a BaseTokenizer
+
+_NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_MATCH_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def load_tokenizer(tokenizer: TokenizerLike) -> "BaseTokenizer":
+    """Cached for the process, until the folder's files or the object's vocabulary or template change."""
+    if isinstance(tokenizer, BaseTokenizer):
+        return tokenizer
+    if isinstance(tokenizer, str | os.PathLike):
+        path = Path(tokenizer).expanduser().resolve()
+        files = [path] if path.is_file() else sorted([*path.glob("*.json"), *path.glob("*.jinja")])
+        return _load_named(
+            os.fspath(tokenizer), tuple((file, file.stat().st_mtime_ns) for file in files if file.exists())
+        )
+    tokenizer = getattr(tokenizer, "tokenizer", tokenizer)  # a multimodal processor holds one
+    backend = getattr(tokenizer, "backend_tokenizer", tokenizer)
+    added = len(backend.get_added_tokens_decoder()) if isinstance(backend, Tokenizer) else 0
+    state = [getattr(tokenizer, key, None) for key in ("chat_template", "eos_token", "pad_token")]
+    return _load_object(_ByIdentity(tokenizer), repr((added, state)))
+
+
+class _ByIdentity:
+    """A cache key for any object. It keeps the object alive, so that its id is not used again."""
+
+    def __init__(self, held: Any) -> None:
+        self.held = held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and other.held is self.held
+
+
+@lru_cache(maxsize=8)
+def _load_named(name: str, _version: object) -> "BaseTokenizer":
+    return BaseTokenizer(read_named(name))
+
+
+@lru_cache(maxsize=8)
+def _load_object(tokenizer: _ByIdentity, _version: object) -> "BaseTokenizer":
+    return BaseTokenizer(read_object(tokenizer.held))
+
+
+class BaseTokenizer:
+    """Encodes to base ids only; decodes supertokens too, if the model is an extended one. Get it from `load_tokenizer`."""
+
+    def __init__(self, source: TokenizerSource) -> None:
+        self.name = source.name
+        self.definition = source.definition
+        self.chat_template = _default_template(source.settings.get("chat_template"))
+        self._named = {key: _content(source.settings[key]) for key in _NAMED_TOKENS if source.settings.get(key)}
+        try:
+            definition = orjson.loads(source.definition)
+            spellings, self._added = _vocabulary(definition, source.settings, self._named)
+            # Everything but the vocabulary: how text is normalised, split and joined.
+            self.pipeline = {key: steps_of(definition.get(key)) for key in ("normalizer", "pre_tokenizer", "decoder")}
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error!r}). Save it again.") from None
+
+        self.supertokens = _table_of(source, len(spellings))
+        self.base_size = len(spellings) if self.supertokens is None else self.supertokens.first_id
+        self._added = {token_id: token for token_id, token in self._added.items() if token_id < self.base_size}
+        # Tokens that are matched whole before any splitting, special or not: `<think>` is one.
+        self.added_tokens = {token["content"]: token_id for token_id, token in self._added.items()}
+        self.special_ids = frozenset(token_id for token_id, token in self._added.items() if token.get("special"))
+        named_ids = {key: self.added_tokens[text] for key, text in self._named.items()}
+        self.eos_id = named_ids.get("eos_token")
+        self.eos_ids = frozenset(source.stop_ids if self.eos_id is None else [self.eos_id, *source.stop_ids])
+        self.pad_id = named_ids.get("pad_token", self.eos_id)
+
+        self.token_bytes = self._to_bytes(spellings[: self.base_size])
+        self.fingerprint = self.token_bytes.fingerprint(self.base_size)
+        if self.supertokens is not None:
+            self.supertokens.check(self, str(source.table_file))
+            self.token_bytes = self.token_bytes.followed_by([entry.text.encode() for entry in self.supertokens])
+            self._check_extension(spellings, source)
+
+    def __len__(self) -> int:
+        """All ids, supertokens included. `base_size` leaves them out."""
+        return len(self.token_bytes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "backend"}
+
+    def __repr__(self) -> str:
+        return f"<BaseTokenizer {self.name}: {len(self):,} ids>"
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        """Built on first use, since it is most of the cost of loading and callers that hold ids never need it."""
+        definition = self.definition
+        if self.supertokens is not None:
+            definition = _without_ids_from(self.base_size, definition)
+        try:
+            backend = Tokenizer.from_buffer(definition)
+        except ValueError as error:
+            raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error}). Save it again.") from None
+        backend.no_padding()
+        backend.no_truncation()
+        known = backend.get_added_tokens_decoder()
+        for token_id, token in sorted(self._added.items()):
+            if token_id not in known:
+                options = {key: token[key] for key in _MATCH_OPTIONS if key in token}
+                backend.add_tokens([AddedToken(token["content"], **options)])
+        return backend
+
+    def encode(self, text: str) -> list[int]:
+        """Base ids, with no BOS or EOS added."""
+        return self.backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+
+    def decode(self, ids: Ids, skip_special_tokens: bool = False) -> str:
+        """An id outside the vocabulary decodes to nothing, and part of a character to U+FFFD."""
+        if skip_special_tokens:
+            ids = np.asarray(ids, np.int64)
+            ids = ids[~np.isin(ids, list(self.special_ids))]
+        text = self.token_bytes.join(ids).decode(errors="replace")
+        return text.removeprefix(" ") if self._drops_leading_space else text
+
+    def trace_ids(self, trace: Trace) -> list[int]:
+        """The trace's stored ids as they are, once checked against its response; else the response, encoded."""
+        if trace.token_ids is None:
+            return self.encode(trace.response)
+        ids = np.asarray(trace.token_ids, np.int64)
+        decoded = self.decode(ids)
+        if decoded != trace.response:
+            decoded, response = self._comparable(decoded), self._comparable(trace.response)
+            if decoded != response:
+                at = len(os.path.commonprefix([decoded, response]))
+                raise InputError(
+                    f"{trace.origin or 'A trace'}: its token_ids do not decode to its response under {self.name} "
+                    f"(they give {decoded[at : at + 40]!r} where it has {response[at : at + 40]!r}). "
+                    "Use the tokenizer of the model that wrote the ids, or drop token_ids and logprobs."
+                )
+        return ids.tolist()
+
+    def chat_prompt(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+        """The generation prompt. A model with no chat template gets its BOS token and each turn on its own line."""
+        if self.chat_template is None:
+            return self._named.get("bos_token", "") + "".join(f"{message['content']}\n" for message in messages)
+        from supertok_rl.vocab.chat import render_prompt
+
+        return render_prompt(self.chat_template, messages, self.name, **{**self._named, **variables})
+
+    def chat_prompt_ids(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
+        """`variables` go to the template, as `enable_thinking=False` does."""
+        return self.encode(self.chat_prompt(messages, **variables))
+
+    @cached_property
+    def opens_thinking(self) -> bool:
+        """Whether responses start inside the thinking, because the generation prompt opens it."""
+        from supertok_rl.traces.thinking import opens_thinking
+
+        return opens_thinking(self.chat_prompt([{"role": "user", "content": "Hello"}]))
+
+    @cached_property
+    def _drops_leading_space(self) -> bool:
+        """SentencePiece puts a space before the text when it encodes, and takes it off when it decodes."""
+        return any(
+            (step["type"] == "Strip" and step["start"] > 0)
+            or (step["type"] == "Metaspace" and step.get("prepend_scheme") != "never")
+            for step in self.pipeline["decoder"]
+        )
+
+    @cached_property
+    def _special_text(self) -> re.Pattern[str]:
+        return re.compile("|".join(re.escape(self._added[token_id]["content"]) for token_id in self.special_ids))
+
+    def _comparable(self, text: str) -> str:
+        """Engines differ in whether their text keeps special tokens, outer space and a last, cut character."""
+        return unicodedata.normalize("NFC", self._special_text.sub("", text)).strip().rstrip("\ufffd").rstrip()
+
+    def _to_bytes(self, spellings: list[str]) -> TokenBytes:
+        steps = {step["type"] for step in self.pipeline["decoder"] + self.pipeline["pre_tokenizer"]}
+        if "ByteLevel" in steps:
+            return from_byte_level(spellings, {token_id: text for text, token_id in self.added_tokens.items()})
+        if steps & {"Metaspace", "ByteFallback", "Replace"}:
+            return from_sentencepiece(spellings, byte_fallback="ByteFallback" in steps)
+        raise InputError(
+            f"{self.name} is neither a byte-level nor a SentencePiece-style tokenizer, so its ids do not spell out "
+            "the text. Use the tokenizer of the model that wrote the traces."
+        )
+
+    def _check_extension(self, spellings: list[str], source: TokenizerSource) -> None:
+        """A table from another mining run has the right fingerprint, yet would give the model's ids other meanings."""
+        stored = list(self._to_bytes(spellings))[self.base_size :]
+        expected = [self.token_bytes[token_id] for token_id in range(self.base_size, len(self))]
+        if stored != expected:
+            raise InputError(
+                f"{source.table_file} is not the table that {self.name} was extended with: its {len(expected):,} "
+                f"entries differ from the tokenizer's {len(stored):,}. Put back the one that `supertok extend` wrote."
+            )
+
+
+def _content(token: str | dict[str, Any]) -> str:
+    return token["content"] if isinstance(token, dict) else str(token)
+
+
+def _default_template(template: Any) -> str | None:
+    if isinstance(template, list):
+        template = {named["name"]: named["template"] for named in template}
+    return template.get("default") if isinstance(template, dict) else template
+
+
+def _vocabulary(
+    definition: dict[str, Any], settings: dict[str, Any], named: dict[str, str]
+) -> tuple[list[str], dict[int, dict[str, Any]]]:
+    """Each id's spelling, and the added tokens. As in transformers, the settings may add tokens to the file's."""
+    vocab = definition["model"]["vocab"]
+    if isinstance(vocab, list):  # Unigram lists (piece, score)
+        vocab = {piece: token_id for token_id, (piece, _) in enumerate(vocab)}
+    added = {int(token_id): token for token_id, token in settings.get("added_tokens_decoder", {}).items()}
+    added |= {token["id"]: token for token in definition.get("added_tokens", [])}
+    spellings = [""] * (max([*vocab.values(), *added]) + 1)
+    for spelling, token_id in vocab.items():
+        spellings[token_id] = spelling
+    for token_id, token in added.items():
+        spellings[token_id] = token["content"]
+    for text in named.values():
+        if text not in spellings:
+            spellings.append(text)
+        token_id = spellings.index(text)
+        added[token_id] = {"normalized": False, **added.get(token_id, {}), "content": text, "special": True}
+    return spellings, added
+
+
+def _table_of(source: TokenizerSource, size: int) -> Supertokens | None:
+    marked = EXTENDED_KEY in source.settings
+    if source.table_file is None:
+        if marked:
+            raise InputError(
+                f"{source.name} is extended with supertokens, but its {TABLE_FILE} is missing. "
+                "Copy that file from the folder that `supertok extend` or `supertok sft` wrote."
+            )
+        return None
+    table = Supertokens.load(source.table_file)
+    # A table that was merely saved beside a base tokenizer does not extend it.
+    return table if marked or size > table.first_id else None
+
+
+def _without_ids_from(first_id: int, definition: bytes) -> bytes:
+    """The base tokenizer's definition, so that not even a supertoken's literal spelling encodes to it."""
+    parsed = orjson.loads(definition)
+    vocab = parsed["model"]["vocab"]
+    parsed["model"]["vocab"] = (
+        vocab[:first_id]
+        if isinstance(vocab, list)
+        else {text: index for text, index in vocab.items() if index < first_id}
+    )
+    parsed["added_tokens"] = [token for token in parsed["added_tokens"] if token["id"] < first_id]
+    return orjson.dumps(parsed)
