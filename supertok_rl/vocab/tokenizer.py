@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def _load_object(tokenizer: _ByIdentity, _version: object) -> "BaseTokenizer":
 
 
 class BaseTokenizer:
-    """Encodes to base ids only; decodes supertokens too, if the model is an extended one. Get it from `load_tokenizer`."""
+    """Encodes to base ids only, and decodes an extended model's supertokens too. Get it from `load_tokenizer`."""
 
     def __init__(self, source: TokenizerSource) -> None:
         self.name = source.name
@@ -96,7 +97,7 @@ class BaseTokenizer:
         if self.supertokens is not None:
             self.supertokens.check(self, str(source.table_file))
             self.token_bytes = self.token_bytes.followed_by([entry.text.encode() for entry in self.supertokens])
-            self._check_extension(spellings, source)
+            self._check_extension(spellings, self.supertokens, source.table_file)
 
     def __len__(self) -> int:
         """All ids, supertokens included. `base_size` leaves them out."""
@@ -148,7 +149,7 @@ class BaseTokenizer:
         if decoded != trace.response:
             decoded, response = self._comparable(decoded), self._comparable(trace.response)
             if decoded != response:
-                at = len(os.path.commonprefix([decoded, response]))
+                at = sum(1 for _ in takewhile(bool, map(str.__eq__, decoded, response)))
                 raise InputError(
                     f"{trace.origin or 'A trace'}: its token_ids do not decode to its response under {self.name} "
                     f"(they give {decoded[at : at + 40]!r} where it has {response[at : at + 40]!r}). "
@@ -203,13 +204,16 @@ class BaseTokenizer:
             "the text. Use the tokenizer of the model that wrote the traces."
         )
 
-    def _check_extension(self, spellings: list[str], source: TokenizerSource) -> None:
+    def _check_extension(self, spellings: list[str], table: Supertokens, file: Path | None) -> None:
         """A table from another mining run has the right fingerprint, yet would give the model's ids other meanings."""
-        stored = list(self._to_bytes(spellings))[self.base_size :]
-        expected = [self.token_bytes[token_id] for token_id in range(self.base_size, len(self))]
-        if stored != expected:
+        steps = {"type": "Sequence", "decoders": self.pipeline["decoder"]}
+        empty = {"type": "BPE", "vocab": {}, "merges": []}
+        decoder = Tokenizer.from_buffer(orjson.dumps({"decoder": steps, "model": empty})).decoder
+        # After a letter, since decoders treat the start of a text apart.
+        stored = [decoder.decode(["a", spelling])[1:] for spelling in spellings[table.first_id :]]
+        if stored != [entry.text for entry in table]:
             raise InputError(
-                f"{source.table_file} is not the table that {self.name} was extended with: its {len(expected):,} "
+                f"{file} is not the table that {self.name} was extended with: its {len(table):,} "
                 f"entries differ from the tokenizer's {len(stored):,}. Put back the one that `supertok extend` wrote."
             )
 
