@@ -1,0 +1,56 @@
+"""From logits to one token per row."""
+
+import numpy as np
+import torch
+
+from supertok_rl.sampling.request import Request
+
+_LIKELY_NUCLEUS = 256
+
+
+def uniform_draws(seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Output number `position` of the SplitMix64 generator started at `seed`, in [0, 1).
+
+    A draw that depends on nothing else makes a response the same in any batch and under any chunking.
+    """
+    bits = seeds + positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)
+    return (bits >> np.uint64(12)) / 2.0**52
+
+
+def choose(
+    logits: torch.Tensor, draws: np.ndarray, settings: Request, raw_logprobs: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The token of each row and its log-probability, before (`raw_logprobs`) or after temperature and truncation."""
+    if settings.temperature == 0:
+        logprobs, tokens = logits.log_softmax(-1).max(-1, keepdim=True)
+    else:
+        sampled_from = _truncate(logits / settings.temperature, settings.top_k, settings.top_p).log_softmax(-1)
+        cumulative = sampled_from.exp().cumsum(-1, dtype=torch.float64)
+        targets = torch.from_numpy(draws).to(logits.device)[:, None] * cumulative[:, -1:]
+        # Only logits that are not numbers reach the clamp, and the engine reports those.
+        tokens = torch.searchsorted(cumulative, targets, right=True).clamp_(max=logits.shape[1] - 1)
+        logprobs = (logits.log_softmax(-1) if raw_logprobs else sampled_from).gather(1, tokens)
+    return tokens[:, 0].cpu().numpy(), logprobs[:, 0].cpu().numpy()
+
+
+def _truncate(logits: torch.Tensor, top_k: int, top_p: float) -> torch.Tensor:
+    vocabulary = logits.shape[1]
+    if 0 < top_k < vocabulary:
+        logits = logits.masked_fill(logits < logits.topk(top_k).values[:, -1:], -torch.inf)
+    if top_p >= 1:
+        return logits
+    probabilities = logits.softmax(-1)
+    # Sorting a whole vocabulary costs as much as a small model's forward pass, and few rows need it.
+    floor, reached = _nucleus_floor(probabilities, min(_LIKELY_NUCLEUS, vocabulary), top_p)
+    if not reached.all():
+        floor[~reached] = _nucleus_floor(probabilities[~reached], vocabulary, top_p)[0]
+    return logits.masked_fill(probabilities < floor, -torch.inf)
+
+
+def _nucleus_floor(probabilities: torch.Tensor, candidates: int, top_p: float) -> tuple[torch.Tensor, torch.Tensor]:
+    """The least probability in each row's nucleus, and whether the likeliest `candidates` hold all of it."""
+    likeliest = probabilities.topk(candidates).values
+    short = (likeliest.cumsum(-1) < top_p).sum(-1, keepdim=True)
+    return likeliest.gather(1, short.clamp(max=candidates - 1)), short[:, 0] < candidates
