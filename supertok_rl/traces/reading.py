@@ -1,0 +1,182 @@
+"""`read_traces`: from files as people have them to a stream of traces."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from supertok_rl.config import ConfigLike, as_config
+from supertok_rl.config.traces import TracesConfig
+from supertok_rl.progress import say
+from supertok_rl.traces import values
+from supertok_rl.traces.chat import REASONING_KEYS, as_messages, is_chat, question_of, reasoning_of, with_reasoning
+from supertok_rl.traces.columns import BENCHMARK_NAMES, GROUND_TRUTH_NAMES, PROBLEM_ID_NAMES, PROMPT_NAMES, Columns
+from supertok_rl.traces.dumps import Samples, read_dump
+from supertok_rl.traces.paths import Paths
+from supertok_rl.traces.record import Messages, Trace
+from supertok_rl.traces.rows import BadRow
+from supertok_rl.traces.scanning import RowReader, scan
+
+MAX_TRACE_CHARACTERS = 16_000_000
+
+# `score` and `reward` are not names of `correct`: they may be shaped, and a 0 may be a penalised right answer.
+_USUAL_NAMES = {
+    "response": (
+        *("response", "responses", "completion", "completions", "output", "outputs", "generation", "generations"),
+        *("generated_text", "model_output", "model_response", "messages", "conversations", "conversation"),
+    ),
+    "reasoning": REASONING_KEYS,
+    "prompt": PROMPT_NAMES,
+    "problem_id": PROBLEM_ID_NAMES,
+    "ground_truth": GROUND_TRUTH_NAMES,
+    "correct": ("correct", "is_correct", "correctness", "correctness_math_verify"),
+    "truncated": ("truncated", "finish_reason", "finish_reasons"),
+    "token_ids": ("token_ids", "completion_ids", "response_ids", "output_ids"),
+    "logprobs": ("logprobs",),
+    "benchmark": BENCHMARK_NAMES,
+    "model": ("model", "model_name"),
+    "seed": ("seed",),
+    "stopped": ("stopped",),
+    "messages": ("messages",),
+    "acc": ("acc",),
+    "grader_error": ("grader_error",),
+}
+_CONVERTERS: dict[str, Callable[[Any, str], Any]] = {
+    "problem_id": values.as_name,
+    "ground_truth": values.as_ground_truth,
+    "correct": values.as_flag,
+    "truncated": values.as_truncated,
+    "benchmark": values.as_name,
+    "model": values.as_name,
+    "seed": values.as_seed,
+    "stopped": values.as_flag,
+}
+# Where a row holds several responses, these hold a value for each.
+_PER_SAMPLE = ("reasoning", "correct", "acc", "truncated", "token_ids", "logprobs", "stopped")
+
+
+def read_traces(*paths: Paths, config: ConfigLike = None) -> Iterator[Trace]:
+    """Stream the traces in files, folders or globs, in order. A missing path fails at once, a bad row when reached."""
+    settings = as_config(config).traces
+    return scan(paths, lambda: _TraceReader(settings), "traces", settings.skip_bad_rows)
+
+
+class _TraceReader(RowReader[Trace]):
+    def __init__(self, settings: TracesConfig) -> None:
+        self.columns = Columns(_USUAL_NAMES, settings.columns, "traces.columns")
+        self._lm_eval_filter: Any = None
+        self._warned_of_logprobs = False
+
+    def read(self, row: dict[str, Any], origin: str) -> list[Trace]:
+        known = None if "response" in self.columns.named else read_dump(row)
+        if known is not None and self._repeats_under_another_filter(row):
+            return []
+        cells = self.columns.pick(row, known)
+        if "response" not in cells:
+            # A server leaves the answer null when the thinking was cut off.
+            error = self.columns.missing("response", row)
+            if type(error) is not BadRow or "reasoning" not in cells:
+                raise error
+        if "correct" in self.columns.named:
+            cells.pop("acc", None)
+        if "logprobs" in cells and "token_ids" not in cells and not self._warned_of_logprobs:
+            self._warned_of_logprobs = True
+            say(f"{origin}: logprobs without token ids cannot be matched to tokens, and are not used.")
+        return [_trace(sample, origin) for sample in _samples(cells)]
+
+    def _repeats_under_another_filter(self, row: dict[str, Any]) -> bool:
+        """lm-eval writes all its samples once for each answer filter of the task."""
+        if "resps" not in row:
+            return False
+        self._lm_eval_filter = self._lm_eval_filter or row.get("filter")
+        return bool(row.get("filter") != self._lm_eval_filter)
+
+
+def _samples(cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    responses = cells.get("response")
+    if not isinstance(responses, list) or (is_chat(responses) and not isinstance(responses, Samples)):
+        yield cells
+        return
+    if not responses:
+        raise BadRow("its list of responses is empty. Remove the row.")
+    for index, response in enumerate(responses):
+        sample = cells | {"response": response}
+        if isinstance(response, dict) and not is_chat(response) and "text" in response:  # vLLM's outputs
+            sample |= {"response": response["text"], "truncated": response.get("finish_reason")}
+        if sample["response"] is None:
+            raise BadRow(f"response {index + 1} of its {len(responses)} is empty. Fill it in, or remove the row.")
+        for field in _PER_SAMPLE:
+            if field in cells:
+                sample[field] = _own_value(cells[field], field, index, len(responses))
+        yield {field: cell for field, cell in sample.items() if cell is not None}
+
+
+def _own_value(cell: Any, field: str, index: int, count: int) -> Any:
+    one_list_of_numbers = field in ("token_ids", "logprobs") and not (
+        cell and isinstance(cell, list) and isinstance(cell[0], list)
+    )
+    if isinstance(cell, list) and len(cell) == count and not one_list_of_numbers:
+        return cell[index]
+    if count == 1:
+        return cell
+    if field == "acc":
+        return None  # the mean over the samples
+    raise BadRow(
+        f"it has {count} responses, and `{field}` does not hold a value for each. "
+        f"Mend the row, or pass --set traces.columns.{field}=ignore."
+    )
+
+
+def _trace(cells: dict[str, Any], origin: str) -> Trace:
+    fields = {field: convert(cells[field], field) for field, convert in _CONVERTERS.items() if field in cells}
+    if fields.get("correct") is None and cells.get("acc") in (0, 1) and not cells.get("grader_error"):
+        fields["correct"] = bool(cells["acc"])
+
+    answer, reasoning, earlier = _response(cells)
+    response = with_reasoning(reasoning, answer) if reasoning else answer
+    if len(response) > MAX_TRACE_CHARACTERS:
+        raise BadRow(f"its response is over {MAX_TRACE_CHARACTERS:,} characters, the limit. Remove the row.")
+    if response is answer:  # ids cannot spell tags that we put back ourselves
+        fields |= _tokens(cells)
+
+    prompt, messages = _prompt(cells, earlier)
+    if messages and not fields.get("problem_id") and sum(turn["role"] == "user" for turn in messages) > 1:
+        fields["problem_id"] = values.content_id(messages)  # "Go on" is the last question of many problems
+    return Trace(response, prompt, messages, origin=origin, **fields)
+
+
+def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
+    """The reply, any thinking stored apart from it, and the turns that came before."""
+    response, reasoning = cells.get("response", ""), cells.get("reasoning")
+    if not isinstance(reasoning, str) or reasoning.isspace():
+        reasoning = None  # APIs also use these names for a request's settings
+    if not is_chat(response):
+        return values.as_text(response, "response"), reasoning, ()
+    turns = as_messages(response, "response")
+    last = max((index for index, turn in enumerate(turns) if turn["role"] == "assistant"), default=None)
+    if last is None:
+        raise BadRow("its messages hold no assistant turn. Is this a problems file? Traces need a response.")
+    return turns[last]["content"], reasoning_of(turns[last]) or reasoning, turns[:last]
+
+
+def _prompt(cells: dict[str, Any], earlier: Messages) -> tuple[str | None, Messages | None]:
+    prompt = cells.get("prompt")
+    if isinstance(prompt, list | dict):
+        earlier, prompt = as_messages(prompt, "prompt") + earlier, None
+    elif not earlier and is_chat(turns := cells.get("messages")):
+        earlier = as_messages(turns, "messages")
+        while earlier and earlier[-1]["role"] == "assistant":
+            earlier = earlier[:-1]
+    return question_of(earlier) if prompt is None else values.as_text(prompt, "prompt"), earlier or None
+
+
+def _tokens(cells: dict[str, Any]) -> dict[str, Any]:
+    if "token_ids" not in cells:
+        return {}
+    tokens: dict[str, Any] = {"token_ids": values.as_ids(cells["token_ids"], "token_ids")}
+    if "logprobs" in cells:
+        tokens["logprobs"] = values.as_logprobs(cells["logprobs"], "logprobs")
+        if len(tokens["logprobs"]) != len(tokens["token_ids"]):
+            raise BadRow(
+                f"it has {len(tokens['token_ids'])} token ids and {len(tokens['logprobs'])} logprobs. "
+                "Store one for each id, or pass --set traces.columns.logprobs=ignore."
+            )
+    return tokens

@@ -1,0 +1,199 @@
+"""Streams the rows of one JSON Lines, JSON or Parquet file, whatever they mean."""
+
+import codecs
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from io import BufferedIOBase
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from supertok_rl.errors import InputError
+
+MAX_ROW_BYTES = 64 << 20
+
+_CHUNK_BYTES = 1 << 20
+_PARQUET_BATCH_ROWS = 64
+_LONGEST_LITERAL = len("-Infinity")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SEPARATORS = re.compile(r"[\s,\ufeff]*")
+# Python's json module and pandas write NaN for a missing value, and some writers leave tabs unescaped.
+_LENIENT = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
+
+_TOO_LARGE = (
+    f"it is over {MAX_ROW_BYTES >> 20} MiB, the limit for one row. Save the file as JSON Lines, with one trace a line."
+)
+_TOO_DEEP = "it is nested past the limit of about 1,000 levels. Remove the row."
+_NOT_UTF8 = "it is not UTF-8 text. Save the file as UTF-8 JSON Lines, JSON or Parquet."
+_CUT_OFF = "the file is cut off in this row. If nothing is still writing to it, remove that last row."
+
+
+class BadRow(InputError):
+    """What is wrong with one row. Whoever catches it adds the file and the row's number."""
+
+
+def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each row with its number, which in JSON Lines is its line. A row that cannot be parsed comes as a `BadRow`.
+
+    The content decides the format, since `.json` files often hold lines, and a pipe has no suffix.
+    """
+    try:
+        with path.open("rb", buffering=_CHUNK_BYTES) as file:
+            magic = file.peek(4)  # type: ignore[attr-defined]
+            if magic.startswith(b"PAR1"):
+                yield from enumerate(_parquet_rows(path), 1)
+            else:
+                yield from _json_rows(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file)  # type: ignore[arg-type]
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"{path} is a cut-off or damaged gzip file ({error}). Copy or write it again.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with ParquetFile(path, buffer_size=_CHUNK_BYTES, pre_buffer=False) as file:
+            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
+                yield from batch.to_pylist()
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is a cut-off or damaged Parquet file ({error}). Copy or write it again.") from None
+
+
+def _json_rows(file: BufferedIOBase) -> Iterator[tuple[int, Any]]:
+    started = False
+    for number, line in enumerate(iter(partial(file.readline, MAX_ROW_BYTES + 1), b""), 1):
+        line = line.removeprefix(codecs.BOM_UTF8)
+        if len(line) < MAX_ROW_BYTES and (not line or line.isspace()):
+            continue
+        row = None if not started and line.lstrip().startswith(b"[") else _parse_line(line)
+        if not started and not isinstance(row, dict):
+            rest = iter(partial(file.read, _CHUNK_BYTES), b"")
+            yield from enumerate(_Document(chain([line], rest)).rows(), 1)
+            return
+        started = True
+        yield number, row
+        if len(line) > MAX_ROW_BYTES:
+            _skip_rest_of_line(line, file.readline)
+
+
+def _skip_rest_of_line(piece: bytes, readline: Callable[[int], bytes]) -> None:
+    while piece and not piece.endswith(b"\n"):
+        piece = readline(_CHUNK_BYTES)
+
+
+def _parse_line(line: bytes) -> Any:
+    if len(line) > MAX_ROW_BYTES:
+        return BadRow(_TOO_LARGE)
+    try:
+        return orjson.loads(line)
+    except orjson.JSONDecodeError:
+        pass  # It may be what Python writes and strict JSON forbids: NaN, or half of a surrogate pair.
+    try:
+        text = line.decode().strip()
+        row, end = _parse_lenient(text, 0)
+        if text[end:] not in ("", ","):
+            raise json.JSONDecodeError("More follows the row", text, end)
+    except UnicodeDecodeError as error:
+        return BadRow(_CUT_OFF if error.reason == "unexpected end of data" else _NOT_UTF8)
+    except RecursionError:
+        return BadRow(_TOO_DEEP)
+    except ValueError as error:
+        return BadRow(_CUT_OFF) if _ran_out(error) and not line.endswith(b"\n") else _not_json(error, 0)
+    return row
+
+
+def _parse_lenient(text: str, start: int) -> tuple[Any, int]:
+    row, end = _LENIENT.raw_decode(text, start)
+    if _SURROGATE_ESCAPE.search(text, start, end):
+        # Half a pair cannot be encoded later on. It becomes "?", so offsets stay as they were.
+        row = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="replace"))
+    return row, end
+
+
+def _ran_out(error: ValueError) -> bool:
+    """More text might have made it valid."""
+    return isinstance(error, json.JSONDecodeError) and (
+        error.msg.startswith("Unterminated string") or len(error.doc) - error.pos <= _LONGEST_LITERAL
+    )
+
+
+def _not_json(error: ValueError, start: int) -> BadRow:
+    reason = str(error)
+    if isinstance(error, json.JSONDecodeError):
+        if "\0" in error.doc[start : start + 4]:
+            return BadRow(_NOT_UTF8)
+        reason = "it ends too early" if _ran_out(error) else f"{error.msg} at character {error.pos - start + 1}"
+    return BadRow(f"it is not valid JSON ({reason}). Mend or remove the row; JSON Lines, JSON and Parquet are read.")
+
+
+class _Document:
+    """JSON that is not one row a line: an array, or indented objects. Only the current row is held in memory."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = codecs.iterdecode(chunks, "utf-8")
+        self._text = ""
+        self._at = 0
+
+    def rows(self) -> Iterator[Any]:
+        """Ends at the first bad row, since there is no telling where the next one starts."""
+        in_array = False
+        try:
+            while character := self._next_character():
+                if character == ("]" if in_array else "["):
+                    in_array = not in_array
+                    self._at += 1
+                else:
+                    yield self._next_row()
+            if in_array:
+                raise BadRow("the file is cut off before its closing `]`. Write it again, or add the bracket.")
+        except BadRow as error:
+            yield UnreadableRest(str(error))
+        except UnicodeDecodeError as error:
+            yield UnreadableRest(_CUT_OFF if error.reason == "unexpected end of data" else _NOT_UTF8)
+        except RecursionError:
+            yield UnreadableRest(_TOO_DEEP)
+
+    def _next_character(self) -> str:
+        while True:
+            self._at = _SEPARATORS.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def _next_row(self) -> Any:
+        while True:
+            try:
+                row, self._at = _parse_lenient(self._text, self._at)
+            except ValueError as error:
+                if not _ran_out(error) or self._text[self._at] not in "{[":
+                    raise _not_json(error, self._at) from None
+                if len(self._text) - self._at >= MAX_ROW_BYTES:
+                    raise BadRow(_TOO_LARGE) from None
+                if not self._read_more():
+                    raise BadRow(_CUT_OFF) from None
+            else:
+                return row
+
+    def _read_more(self) -> bool:
+        """Doubles what is held, so that parsing a long row again and again stays linear."""
+        pieces = [self._text[self._at :]]
+        wanted = min(len(pieces[0]), MAX_ROW_BYTES - len(pieces[0]))
+        for piece in self._chunks:
+            pieces.append(piece)
+            wanted -= len(piece)
+            if wanted <= 0:
+                break
+        self._text, self._at = "".join(pieces), 0
+        return len(pieces) > 1
+
+
+class UnreadableRest(BadRow):
+    """A bad row that takes the rest of its file with it, so it cannot be skipped."""
