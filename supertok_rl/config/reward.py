@@ -1,11 +1,85 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from supertok_rl.config.checks import check_choice, check_range
+from supertok_rl.errors import ConfigError
+
+CATEGORIES = (
+    *("backtracking", "hedging", "counterargument", "problem_reference"),
+    *("strategy_shift", "verification"),
+    *("sequencing", "reasoning", "consequence"),
+)
+DOUBT = CATEGORIES[:4]
+RECOVERY = CATEGORIES[4:6]
+REFLECTIVE = (*DOUBT[:3], *RECOVERY)
+
+
+def _default_transitions() -> dict[str, dict[str, float]]:
+    """Going back on a doubt costs most. Looking at the problem again is often the way out, so it costs least."""
+    entering = {"backtracking": 1.0, "hedging": 0.75, "counterargument": 0.75, "problem_reference": 0.5}
+    return {source: dict(entering) for source in DOUBT}
 
 
 @dataclass
 class MovesConfig:
-    pass
+    cues: str | None = None  # a cue table to use in place of the built-in one
+    prompt_opens_thinking: bool | None = None  # unset: the prompt decides, else the tokenizer's chat template
+    # from -> to -> weight. A transition with a weight is part of a confusion cycle.
+    transitions: dict[str, dict[str, float]] = field(default_factory=_default_transitions)
+    settle_words: int = 60  # new words after which a doubt is over; a transition's weight fades to 0 over them
+    recovery_words: int = 6  # new words that a strategy shift or verification needs to be a recovery
+    relapse_words: int = 20  # doubt that resumes within this many words of a recovery's cue cancels it
+    loop_words: int = 12  # words said twice before, in one run of repeats, that show as a cycle
+
+    def __post_init__(self) -> None:
+        for source, row in self.transitions.items():
+            check_choice("a row of moves.transitions", source, CATEGORIES)
+            for target, weight in row.items():
+                check_choice(f"a key of moves.transitions.{source}", target, CATEGORIES)
+                check_range(f"moves.transitions.{source}.{target}", weight, 0, 1000)
+        for key in ("settle_words", "recovery_words", "relapse_words", "loop_words"):
+            check_range(f"moves.{key}", getattr(self, key), 1)
 
 
 @dataclass
 class RewardConfig:
-    pass
+    # The three terms. 0 switches one off.
+    length: float = 1.0  # the price of a step
+    confusion: float = 1.0  # scales the surcharges for repeats, transitions and being stopped
+    recovery: float = 1.0  # scales the refund
+
+    length_scale: float = 4096.0  # the bill that scores halfway between floor and 1; `calibrate` writes it
+    floor: float = 0.5  # no correct answer scores below this
+    repeat_cost: float = 0.8  # extra steps for a word that was said twice before
+    restate_cost: float = 0.25  # extra steps for a word that was said once before; free in the answer
+    transition_cost: float = 12.0  # extra steps for a transition of weight 1
+    transition_cap: float = 0.06  # transitions add at most this share to the bill, so hiding cues gains little
+    refund_cap: float = 0.04  # recoveries take at most this share off it, so faking them gains little
+    stopped_cost: float = 0.1  # share added to the bill of a rollout that the detector stopped
+    unfinished: str = "wrong"  # cut-off rollouts: wrong | skip (left out of the group) | grade (the floor, if right)
+
+    shaping_weight: float = 15.0  # advantage per unit of score among a group's correct rollouts
+    normalize: bool = True  # divide accuracy advantages by the group's standard deviation, as GRPO does
+
+    verifier: str | None = None  # module:function or path/to/file.py:function, in place of the built-in grader
+    pass_mark: float = 1.0  # a verifier's number counts as correct from here up
+    grader_timeout: float = 5.0  # seconds that the built-in grader may spend on one answer
+    verifier_timeout: float = 120.0  # seconds that a verifier may spend on one answer
+    grader_workers: int | None = None  # most processes, started as needed; unset: the usable cores, up to 8
+
+    def __post_init__(self) -> None:
+        for key in ("length", "confusion", "recovery", "repeat_cost", "restate_cost", "transition_cost"):
+            check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
+        for key in ("transition_cap", "stopped_cost", "shaping_weight"):
+            check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
+        check_range("reward.length_scale", self.length_scale, 1, 1e9)
+        check_range("reward.floor", self.floor, 0.01, 1)
+        check_range("reward.refund_cap", self.refund_cap, 0, 0.9)
+        check_range("reward.pass_mark", self.pass_mark, -1e9, 1e9)
+        check_range("reward.grader_timeout", self.grader_timeout, 0.01, 86400)
+        check_range("reward.verifier_timeout", self.verifier_timeout, 0.01, 86400)
+        check_range("reward.grader_workers", self.grader_workers, 1, 1024)
+        check_choice("reward.unfinished", self.unfinished, ("wrong", "skip", "grade"))
+        if self.verifier is not None and not all(self.verifier.rpartition(":")):
+            raise ConfigError(
+                f"reward.verifier is {self.verifier!r}; write it as module:function or path/to/file.py:function."
+            )

@@ -1,0 +1,93 @@
+"""Where thinking starts and ends, in each model family's delimiters."""
+
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    name: str
+    opening: str
+    closings: tuple[str, ...]
+    closing_text: str  # what to force on a model so that it stops thinking and answers
+
+
+_HARMONY_FINAL = "<|channel|>final<|message|>"
+_HARMONY_TURN = f"<|end|><|start|>assistant{_HARMONY_FINAL}"
+
+STYLES = (
+    Style("think", "<think>", ("</think>",), "\n</think>\n\n"),
+    Style("gemma", "<|channel>thought", ("<channel|>",), "<channel|>"),
+    # A bare <|end|> is no closing tag, since it ends any turn of Phi. The last form is what skipping specials leaves.
+    Style(
+        "gpt-oss", "<|channel|>analysis<|message|>", (_HARMONY_TURN, _HARMONY_FINAL, "assistantfinal"), _HARMONY_TURN
+    ),
+    Style("sky-t1", "<|begin_of_thought|>", ("<|end_of_thought|>",), "\n\n<|end_of_thought|>\n\n"),
+    Style("reasoning", "<reasoning>", ("</reasoning>",), "\n</reasoning>\n"),
+    Style("thinking", "<thinking>", ("</thinking>",), "\n</thinking>\n\n"),
+    Style("magistral", "[THINK]", ("[/THINK]",), "[/THINK]"),
+)
+THINK = STYLES[0]
+
+OPENINGS = {style.opening: style for style in STYLES}
+CLOSINGS = {closing: style for style in STYLES for closing in style.closings}
+
+_TAG = re.compile("|".join(map(re.escape, [*OPENINGS, *CLOSINGS])))
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """Character offsets in a response. One with no tags at all is thinking and answer at once."""
+
+    start: int
+    end: int
+    answer_start: int  # past the closing tag; the response's length if thinking never closed; 0 with no tags
+    opened: bool  # by a tag or by the prompt
+    closed: bool
+    style: Style | None
+
+    @property
+    def unfinished(self) -> bool:
+        return self.opened and not self.closed
+
+
+def opening_style(prompt: str | None) -> Style | None:
+    """The style whose opening tag ends the prompt. A tag that the question merely mentions opens nothing."""
+    ending = (prompt or "").rstrip()
+    return next((style for style in STYLES if ending.endswith(style.opening)), None)
+
+
+def opens_thinking(prompt: str | None) -> bool:
+    return opening_style(prompt) is not None
+
+
+def closes_thinking(prompt: str | None) -> bool:
+    """The prompt ends with a closed block, as templates write it when thinking is switched off."""
+    return (prompt or "").rstrip().endswith(tuple(CLOSINGS))
+
+
+def split_thinking(response: str, prompt: str | None = None, *, opened: bool | Style = False) -> Thinking:
+    """Find the first block of thinking. `opened` says that the chat template opens it, where no prompt shows that.
+
+    Once a style is open, only its own closing tag or </think> ends it, so a model may think about other tags.
+    """
+    style = opening_style(prompt) or (opened if isinstance(opened, Style) else None)
+    is_open = style is not None or (bool(opened) and not closes_thinking(prompt))
+    start = 0
+    for number, tag in enumerate(_TAG.finditer(response)):
+        if closing := CLOSINGS.get(tag[0]):
+            if style in (None, closing) or closing is THINK:
+                return Thinking(start, tag.start(), tag.end(), True, True, closing)
+        elif not is_open or (number == 0 and not response[: tag.start()].strip()):
+            is_open, style, start = True, OPENINGS[tag[0]], tag.end()
+    return Thinking(start, len(response), len(response) if is_open else 0, is_open, False, style)
+
+
+def answer_text(response: str, thinking: Thinking) -> str:
+    """What follows the thinking, less any block that the model opens again, as it does after a tool's reply."""
+    answer = response[thinking.answer_start :]
+    if thinking.style is None:
+        return answer
+    first, *reopened = answer.split(thinking.style.opening)
+    after_blocks = (block[split_thinking(block, opened=thinking.style).answer_start :] for block in reopened)
+    return "\n".join([first, *after_blocks])
