@@ -71,11 +71,17 @@ def _insert_all(
 
 @njit(cache=True, nogil=True)
 def shortest_parse(
-    first_node: np.ndarray, edge_keys: np.ndarray, edge_nodes: np.ndarray, phrase_at: np.ndarray, ids: np.ndarray
+    first_node: np.ndarray,
+    edge_keys: np.ndarray,
+    edge_nodes: np.ndarray,
+    phrase_at: np.ndarray,
+    ids: np.ndarray,
+    whole_runs: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Where each step starts, and its phrase or NO_PHRASE. A negative id is a wall that no phrase crosses.
 
     Among equally short parses the longest first step wins, which is the easiest for a left-to-right model to learn.
+    Without `whole_runs`, no phrase may reach from one wall to the next.
     """
     size = len(ids)
     steps_from = np.zeros(size + 1, np.int32)
@@ -88,7 +94,11 @@ def shortest_parse(
         while node != 0 and end < size and ids[end] >= 0:
             node = edge_nodes[_slot_of(edge_keys, (node << 32) | ids[end])]
             end += 1
-            if phrase_at[node] != NO_PHRASE and steps_from[end] <= steps_from[best_end]:
+            if (
+                phrase_at[node] != NO_PHRASE
+                and steps_from[end] <= steps_from[best_end]
+                and (whole_runs or ids[start - 1] >= 0 or ids[end] >= 0)
+            ):
                 best_end, best_phrase = end, phrase_at[node]
         steps_from[start] = steps_from[best_end] + 1
         step_end[start], step_phrase[start] = best_end, best_phrase

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import orjson
 
+from supertok_rl.config.mining import MAX_PHRASE_IDS
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_text
 from supertok_rl.vocab.token_bytes import Ids
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 TABLE_FILE = "supertokens.json"
 FORMAT = 1
 MAX_TABLE_BYTES = 64 << 20
-MAX_PHRASE_IDS = 64
 MAX_VOCABULARY = 1 << 24
 
 

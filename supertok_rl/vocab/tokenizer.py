@@ -78,8 +78,15 @@ class BaseTokenizer:
             spellings, self._added = _vocabulary(definition, source.settings, self._named)
             # Everything but the vocabulary: how text is normalised, split and joined.
             self.pipeline = {key: steps_of(definition.get(key)) for key in ("normalizer", "pre_tokenizer", "decoder")}
+            self.merges_by_rank = _merges_by_rank(definition["model"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error!r}). Save it again.") from None
+        # transformers' GPT2Tokenizer replaces the file's pre-tokeniser, and models are trained and served through it.
+        self._digits_ignored = str(source.settings.get("tokenizer_class")).startswith("GPT2Tokenizer") and [
+            step["type"] for step in self.pipeline["pre_tokenizer"]
+        ] == ["Digits", "ByteLevel"]
+        if self._digits_ignored:
+            del self.pipeline["pre_tokenizer"][0]
 
         self.supertokens = _table_of(source, len(spellings))
         self.base_size = len(spellings) if self.supertokens is None else self.supertokens.first_id
@@ -104,7 +111,7 @@ class BaseTokenizer:
         return len(self.token_bytes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "backend"}
+        return {key: value for key, value in vars(self).items() if key not in ("backend", "spellings")}
 
     def __repr__(self) -> str:
         return f"<BaseTokenizer {self.name}: {len(self):,} ids>"
@@ -119,6 +126,8 @@ class BaseTokenizer:
             backend = Tokenizer.from_buffer(definition)
         except ValueError as error:
             raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error}). Save it again.") from None
+        if self._digits_ignored:
+            backend.pre_tokenizer = backend.pre_tokenizer[1]
         backend.no_padding()
         backend.no_truncation()
         known = backend.get_added_tokens_decoder()
@@ -137,8 +146,11 @@ class BaseTokenizer:
         if skip_special_tokens:
             ids = np.asarray(ids, np.int64)
             ids = ids[~np.isin(ids, list(self.special_ids))]
-        text = self.token_bytes.join(ids).decode(errors="replace")
-        return text.removeprefix(" ") if self._drops_leading_space else text
+        return self.token_bytes.join(ids)[self.leading_space(ids) :].decode(errors="replace")
+
+    def leading_space(self, ids: Ids) -> int:
+        """1 if the bytes of `ids` start with a space that `decode` drops, else 0."""
+        return int(self._drops_leading_space and self.token_bytes.join(ids[:1]).startswith(b" "))
 
     def trace_ids(self, trace: Trace) -> list[int]:
         """The trace's stored ids as they are, once checked against its response; else the response, encoded."""
@@ -175,6 +187,11 @@ class BaseTokenizer:
         from supertok_rl.traces.thinking import opens_thinking
 
         return opens_thinking(self.chat_prompt([{"role": "user", "content": "Hello"}]))
+
+    @cached_property
+    def spellings(self) -> dict[bytes, int]:
+        """The base id that spells these bytes."""
+        return dict(zip(self.token_bytes, range(self.base_size), strict=False))
 
     @cached_property
     def _drops_leading_space(self) -> bool:
@@ -248,6 +265,16 @@ def _vocabulary(
         token_id = spellings.index(text)
         added[token_id] = {"normalized": False, **added.get(token_id, {}), "content": text, "special": True}
     return spellings, added
+
+
+def _merges_by_rank(model: dict[str, Any]) -> bool:
+    """Whether it is a plain BPE whose ids rise with its merges, going by a thousand of them."""
+    merges = model.get("merges")
+    if not merges or any(model.get(key) for key in ("dropout", "continuing_subword_prefix", "end_of_word_suffix")):
+        return False
+    checked = merges[:: len(merges) // 1000 + 1]
+    ids = [model["vocab"]["".join(merge.split(" ") if isinstance(merge, str) else merge)] for merge in checked]
+    return ids == sorted(ids)
 
 
 def _table_of(source: TokenizerSource, size: int) -> Supertokens | None:

@@ -1,0 +1,181 @@
+"""From traces to a table of supertokens and its summary."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import asdict, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.config.mining import MiningConfig
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike, atomic_folder, write_json
+from supertok_rl.mining.corpus import Corpus, Sample
+from supertok_rl.mining.entropy import entropy_phrases
+from supertok_rl.mining.growing import Phrase
+from supertok_rl.mining.loops import without_loops
+from supertok_rl.mining.paper import PAPER_SIZE, paper_phrases
+from supertok_rl.mining.summary import SUMMARY_FILE, analyse
+from supertok_rl.mining.surprisal import add_surprisal, check_source
+from supertok_rl.mining.threads import ordered_map
+from supertok_rl.mining.usage import measure_usage
+from supertok_rl.moves import categorize
+from supertok_rl.progress import say, track
+from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.record import Trace
+from supertok_rl.vocab.parse import build_trie, shortest_parse
+from supertok_rl.vocab.table import Supertoken, Supertokens
+from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer
+
+TraceSource = PathLike | Iterable[Trace | PathLike]
+
+_SAMPLE_TOKENS_PER_ENTRY = 2000
+_MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS = 2_000_000, 64_000_000
+_HELD_OUT_TOKENS = 2_000_000
+_MIN_VOTES_TO_FILL = 3  # a size that was asked for is filled with phrases down to this
+
+
+def mine(
+    traces: TraceSource,
+    tokenizer: TokenizerLike,
+    config: ConfigLike = None,
+    *,
+    size: int | None = None,
+    rule: str | None = None,
+    scorer: PathLike | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> Supertokens:
+    """Choose supertokens from the thinking of `traces`: paths, or an iterable of Trace, which is read once.
+
+    `size`, `rule` and `scorer` win over `config.mining`. The folder `out` gets supertokens.json and summary.json.
+    """
+    config = as_config(config)
+    given: dict[str, Any] = {"size": size, "rule": rule, "scorer": None if scorer is None else os.fspath(scorer)}
+    settings = replace(config.mining, **{key: value for key, value in given.items() if value is not None})
+    config = replace(config, mining=settings)
+    if out is None:
+        return mine_and_summarize(traces, tokenizer, config)[0]
+    # The summary is the marker, since an extended model's folder holds a table too, and must never be replaced.
+    with atomic_folder(out, overwrite, marker=SUMMARY_FILE) as folder:
+        table, summary = mine_and_summarize(traces, tokenizer, config)
+        table.save(folder)
+        write_json(folder / SUMMARY_FILE, summary)
+    say(f"Wrote {Path(out)}.")
+    return table
+
+
+def mine_and_summarize(
+    traces: TraceSource, tokenizer: TokenizerLike, config: Config
+) -> tuple[Supertokens, dict[str, Any]]:
+    """The table, and what summary.json holds."""
+    settings = config.mining
+    check_source(settings)
+    base = load_tokenizer(tokenizer)
+    with closing(Corpus(base, config)) as corpus:
+        corpus.read(_as_traces(traces, config))
+        if not len(corpus.lengths):
+            raise InputError(f"Nothing to mine: {corpus.without_thinking:,} traces were read, and none holds thinking.")
+        wanted = _SAMPLE_TOKENS_PER_ENTRY * (settings.size or settings.max_size)
+        sample = corpus.sample(
+            False, settings.sample_tokens or int(np.clip(wanted, _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS))
+        )
+        voting, held_out, surprisal = add_surprisal(
+            without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
+        )
+        ranked, sizes = _run_both_rules(sample, voting, base, settings)
+        phrases = ranked[settings.rule][: sizes[settings.rule]]
+        if not phrases:
+            raise InputError(
+                f"No phrase recurs often enough in {sample.tokens:,} tokens of {len(sample.traces):,} traces. "
+                "Mine more traces, lower mining.min_count, or raise mining.bits_budget."
+            )
+        table = _table(phrases, voting, corpus, base, config)
+    summary = {
+        "format": 1,
+        "rule": settings.rule,
+        "size": len(table),
+        "tokenizer": base.name,
+        "seed": config.seed,
+        "settings": asdict(settings),
+        "surprisal": asdict(surprisal),
+        "data": {
+            "mined": corpus.describe(held_out=False),
+            "held_out": corpus.describe(held_out=True),
+            "traces_without_thinking": corpus.without_thinking,
+            "selected_on_tokens": sample.tokens,
+            "measured_on_tokens": held_out.tokens,
+        },
+        "rare_supertokens": sum(entry.count < settings.min_count for entry in table),
+        "held_out": analyse(table, ranked, sizes, held_out, settings.structural_bits) if held_out.tokens else None,
+    }
+    for line in _in_words(summary, settings):
+        say(line)
+    return table, summary
+
+
+def _as_traces(source: TraceSource, config: Config) -> Iterator[Trace]:
+    paths = []
+    for item in [source] if isinstance(source, str | os.PathLike) else source:
+        if isinstance(item, Trace):
+            yield item
+        elif isinstance(item, str | os.PathLike):
+            paths.append(item)
+        else:
+            raise InputError(f"`mine` takes paths, or traces from `read_traces`, not {type(item).__name__}.")
+    if paths:
+        yield from read_traces(*paths, config=config)
+
+
+def _run_both_rules(
+    sample: Sample, voting: Sample, tokenizer: BaseTokenizer, settings: MiningConfig
+) -> tuple[dict[str, list[Phrase]], dict[str, int]]:
+    """Each rule's phrases, best first, and how many make its table. The baseline's run on, for its curve."""
+    min_votes = min(settings.min_count, _MIN_VOTES_TO_FILL) if settings.size else settings.min_count
+    ours = entropy_phrases(voting, tokenizer, settings, settings.size or settings.max_size, min_votes)
+    paper_size = (settings.rule == "paper" and settings.size) or PAPER_SIZE
+    baseline = list(islice(paper_phrases(sample, tokenizer, _MIN_VOTES_TO_FILL), max(paper_size, len(ours))))
+    return {"entropy": ours, "paper": baseline}, {"entropy": len(ours), "paper": min(paper_size, len(baseline))}
+
+
+def _table(
+    phrases: list[Phrase], voting: Sample, corpus: Corpus, tokenizer: BaseTokenizer, config: Config
+) -> Supertokens:
+    trie = build_trie(phrases)
+
+    def count_uses(ids: np.ndarray) -> np.ndarray:
+        return np.bincount(shortest_parse(*trie, ids)[1] + 1, minlength=len(phrases) + 1)[1:]
+
+    counts = np.zeros(len(phrases), np.int64)
+    for uses in track(ordered_map(count_uses, corpus.mined_chunks(), config.mining.workers), "Counting, in millions"):
+        counts += uses
+    usage = measure_usage(phrases, voting)
+    entries = []
+    for ids, count, bits, seen in zip(phrases, counts.tolist(), usage.hidden_bits.tolist(), usage.uses, strict=True):
+        text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()
+        entries.append(Supertoken(ids, text, categorize(text, config.moves.cues), count, round(bits, 3) if seen else None))
+    return Supertokens(entries, tokenizer.base_size, tokenizer.name, tokenizer.fingerprint)
+
+
+def _in_words(summary: dict[str, Any], settings: MiningConfig) -> Iterator[str]:
+    mined, held_out = summary["data"]["mined"], summary["data"]["held_out"]
+    yield (
+        f"Mined {summary['size']:,} supertokens by the {settings.rule} rule from {mined['tokens']:,} thinking tokens "
+        f"in {mined['traces']:,} traces. Surprisal: {summary['surprisal']['description']}."
+    )
+    if settings.size and summary["size"] < settings.size:
+        yield f"That is fewer than the {settings.size:,} asked for: no more phrases qualify. Mine more traces."
+    if rare := summary["rare_supertokens"]:
+        yield f"{rare:,} of them occur under {settings.min_count} times, which may be too few for SFT to learn."
+    if summary["held_out"] is None:
+        yield "No problem was held out, so savings were not measured."
+        return
+    yield f"On {held_out['problems']:,} held-out problems:"
+    for rule, savings in summary["held_out"]["savings"].items():
+        bits = savings["bits_per_removed_token"]
+        hidden = "" if bits is None else f", hiding {bits:.2f} bits per removed token"
+        yield f"  {rule:8}{savings['size']:6,} supertokens remove {savings['removed']:.1%} of the tokens{hidden}"

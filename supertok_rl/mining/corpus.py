@@ -1,0 +1,179 @@
+"""The thinking of every trace as base ids on disk, and samples of it that fit in memory."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from threading import Lock
+from typing import NamedTuple
+
+import numpy as np
+
+from supertok_rl.config import Config
+from supertok_rl.mining.encoding import Encoder, bulk_encoder
+from supertok_rl.mining.spool import Spool
+from supertok_rl.mining.threads import ordered_map
+from supertok_rl.progress import track
+from supertok_rl.traces.record import Trace
+from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.thinking import split_thinking
+from supertok_rl.vocab.token_bytes import offsets_of
+from supertok_rl.vocab.tokenizer import BaseTokenizer
+
+WALL = -1  # stands between traces, and in place of tokens that no phrase may hold
+
+_BATCH_CHARACTERS = 400_000
+_CHUNK_TOKENS = 1 << 20
+# With fewer problems than this, capping each one's votes would leave nothing, so traces vote instead.
+_MIN_VOTING_PROBLEMS = 10
+_NOTHING = np.empty(0, np.int32)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Whole traces, those of one problem side by side, with a WALL before the first and after each."""
+
+    ids: np.ndarray
+    bits: np.ndarray  # surprisal by position; NaN where it is not known
+    traces: np.ndarray  # each one's index in the corpus
+    trace_ends: np.ndarray  # the position after each one's WALL
+    voter_ends: np.ndarray  # the same for each problem
+
+    @property
+    def tokens(self) -> int:
+        return len(self.ids) - len(self.traces) - 1
+
+    def span(self, trace: int) -> slice:
+        return slice(self.trace_ends[trace - 1] if trace else 1, self.trace_ends[trace] - 1)
+
+
+class _Encoded(NamedTuple):
+    ids: np.ndarray
+    bits: np.ndarray
+    prompt: np.ndarray
+    problem: int
+    draw: int
+    held_out: bool
+
+
+class Corpus:
+    """Memory holds about 50 bytes a trace. The tokens are in temporary files until `close`."""
+
+    def __init__(self, tokenizer: BaseTokenizer, config: Config) -> None:
+        self._tokenizer = tokenizer
+        self._config = config
+        self._encoder: Encoder | None = None
+        self._building = Lock()
+        self.ids, self._bits, self.prompts = Spool(np.int32), Spool(np.float32), Spool(np.uint8)
+        self._problems, self._draws, self._held_out = array("Q"), array("Q"), array("b")
+        self.without_thinking = 0
+
+    def read(self, traces: Iterable[Trace]) -> None:
+        batches = _batches(track(traces, "Encoding traces"))
+        for batch in ordered_map(lambda some: list(map(self._encode, some)), batches, self._config.mining.workers):
+            thinking = [encoded for encoded in batch if len(encoded.ids)]
+            self.without_thinking += len(batch) - len(thinking)
+            if thinking:
+                ids, bits, prompts, problems, draws, held_out = map(list, zip(*thinking, strict=True))
+                self.ids.extend(ids)
+                self._bits.extend(bits)
+                self.prompts.extend(prompts)
+                self._problems.extend(problems)
+                self._draws.extend(draws)
+                self._held_out.extend(held_out)
+        self.lengths = np.diff(self.ids.offsets)
+        self.draws = np.array(self._draws)
+        self.held_out = np.array(self._held_out, bool)
+        if self.held_out.all():  # mining comes before measuring
+            self.held_out[:] = False
+
+    def describe(self, held_out: bool) -> dict[str, int]:
+        side = self.held_out == held_out
+        problems = len(np.unique(np.array(self._problems)[side]))
+        return {"traces": int(side.sum()), "problems": problems, "tokens": int(self.lengths[side].sum())}
+
+    def sample(self, held_out: bool, tokens: int) -> Sample:
+        """About `tokens` of one side, drawn by a hash of each trace, so that the order of the rows does not matter."""
+        side = np.flatnonzero(self.held_out == held_out)
+        side = side[np.argsort(self.draws[side], kind="stable")]
+        drawn = side[offsets_of(self.lengths[side])[:-1] < tokens]
+        problems = np.array(self._problems)[drawn]
+        by_problem = np.argsort(problems, kind="stable")
+        drawn, problems = drawn[by_problem], problems[by_problem]
+
+        bounds = 1 + offsets_of(self.lengths[drawn] + 1)
+        voter_ends = bounds[1:][np.append(problems[1:] != problems[:-1], True)[: len(drawn)]]
+        if len(voter_ends) < _MIN_VOTING_PROBLEMS:
+            voter_ends = bounds[1:]
+        sample = Sample(
+            np.full(bounds[-1], WALL, np.int32), np.full(bounds[-1], np.nan, np.float32), drawn, bounds[1:], voter_ends
+        )
+        for place, trace in enumerate(drawn):
+            sample.ids[sample.span(place)] = self.ids[trace]
+            if len(bits := self._bits[trace]):
+                sample.bits[sample.span(place)] = bits
+        return sample
+
+    def mined_chunks(self) -> Iterator[np.ndarray]:
+        """Every trace that is not held out, a few at a time, with WALLs between."""
+        offsets = np.array(self.ids.offsets)
+        firsts = np.unique(offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1].tolist()
+        for first, stop in zip(firsts, [*firsts[1:], len(self.lengths)], strict=True):
+            ids = np.where(
+                np.repeat(self.held_out[first:stop], self.lengths[first:stop]), WALL, self.ids.read(first, stop)
+            )
+            yield np.insert(ids, offsets[first:stop] - offsets[first], WALL)
+
+    def close(self) -> None:
+        for spool in (self.ids, self._bits, self.prompts):
+            spool.close()
+
+    def _encode(self, trace: Trace) -> _Encoded:
+        ids, bits = self._from_text(trace) if trace.token_ids is None else self._from_ids(trace)
+        question = (trace.prompt or "") if self._config.mining.scorer else ""
+        prompt = np.frombuffer(question.encode(errors="replace"), np.uint8)
+        problem = blake2b(f"{self._config.seed}:{trace.group}".encode(errors="replace"), digest_size=8)
+        draw = problem.copy()
+        draw.update(ids.tobytes())
+        held_out = is_held_out(trace.group, self._config.mining.held_out, self._config.seed)
+        return _Encoded(ids, bits, prompt, int.from_bytes(problem.digest()), int.from_bytes(draw.digest()), held_out)
+
+    def _from_text(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
+        with self._building:  # on first use, since traces that carry their ids need no encoder
+            self._encoder = self._encoder or bulk_encoder(self._tokenizer)
+        start, end = self._thinking(trace.response, trace)
+        return self._encoder(trace.response[start:end]), _NOTHING
+
+    def _from_ids(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
+        tokenizer = self._tokenizer
+        ids, logprobs = np.array(tokenizer.trace_ids(trace), np.int32), trace.logprobs
+        if tokenizer.supertokens is not None and ids.max(initial=0) >= tokenizer.base_size:
+            # A supertoken's log-probability says nothing of how it divides among the parts.
+            ids, logprobs = np.array(tokenizer.supertokens.expand(ids), np.int32), None
+        # Escaped, a cut character keeps its length in bytes.
+        text = tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
+        start, end = (len(text[:at].encode(errors="surrogateescape")) for at in self._thinking(text, trace))
+        lengths = tokenizer.token_bytes.lengths(ids)
+        bounds = offsets_of(lengths)
+        inside = (bounds[:-1] >= start) & (bounds[1:] <= end)
+        ids = np.where(lengths > 0, ids, WALL)[inside]
+        if logprobs is None:
+            return ids, _NOTHING
+        bits = np.array(logprobs, np.float64)[inside] / -np.log(2)
+        return ids, np.where(np.isfinite(bits), bits.clip(0, 64), np.nan)
+
+    def _thinking(self, response: str, trace: Trace) -> tuple[int, int]:
+        thinking = split_thinking(response, trace.prompt)
+        return thinking.start, thinking.end
+
+
+def _batches(traces: Iterable[Trace]) -> Iterator[list[Trace]]:
+    batch: list[Trace] = []
+    characters = 0
+    for trace in traces:
+        batch.append(trace)
+        characters += len(trace.response) + 100  # so that empty responses fill a batch too
+        if characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    yield batch

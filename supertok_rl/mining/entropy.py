@@ -1,0 +1,76 @@
+"""The default rule: the phrases that remove most tokens while the table stays within a budget of hidden bits.
+
+Merging proposes more phrases than are wanted. Rounds of pruning then parse the sample and drop the phrases that would
+be missed least, counting a hidden bit at the lowest price at which the rest keep to the budget.
+"""
+
+from itertools import islice
+
+import numpy as np
+
+from supertok_rl.config.mining import MiningConfig
+from supertok_rl.mining.corpus import WALL, Sample
+from supertok_rl.mining.growing import Phrase, grow_phrases
+from supertok_rl.mining.usage import Usage, measure_usage
+from supertok_rl.vocab.parse import build_trie, shortest_parse
+from supertok_rl.vocab.token_bytes import offsets_of
+from supertok_rl.vocab.tokenizer import BaseTokenizer
+
+_PROPOSALS_PER_ENTRY = 3
+# A merge is proposed if it hides under this many times the budget: the many merges far below it leave room for some.
+_PROPOSAL_SLACK = 2.5
+# The share of the unwanted phrases that each round drops. Their uses pass to others, which may then be wanted.
+_DROPPED_SHARES = (0.5, 0.6, 0.7, 1.0)
+_MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
+
+
+def entropy_phrases(
+    sample: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, size: int, min_votes: int
+) -> list[Phrase]:
+    """At most `size` phrases of at least `min_votes` each, the most useful first."""
+    budget = np.inf
+    if settings.bits_budget is not None:
+        budget = settings.bits_budget * max(float(sample.bits[sample.ids >= 0].mean(dtype=np.float64)), 1e-6)
+    proposals = grow_phrases(
+        sample, tokenizer, max_ids=settings.max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
+    )
+    phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
+    for share in _DROPPED_SHARES:
+        if phrases:
+            phrases = _prune(phrases, measure_usage(phrases, sample), share, size, min_votes, budget)
+    # A drop can break up a parse that a neighbour relied on.
+    while (usage := measure_usage(phrases, sample)).votes.min(initial=min_votes) < min_votes:
+        phrases = [phrase for phrase, votes in zip(phrases, usage.votes, strict=True) if votes >= min_votes]
+    return [phrases[index] for index in np.argsort(-usage.votes * (usage.lengths - 1), kind="stable")]
+
+
+def _prune(phrases: list[Phrase], usage: Usage, share: float, size: int, min_votes: int, budget: float) -> list[Phrase]:
+    saved_tokens, saved_bits = _margins(phrases, usage)
+    # What each phrase puts the table over its budget, or under it.
+    overspent = usage.votes * (usage.hidden_bits / budget - (usage.lengths - 1))
+
+    def ranked(price: float) -> tuple[np.ndarray, int]:
+        """All phrases, best first, and how many of them are wanted."""
+        worth = usage.votes * (saved_tokens - price * saved_bits / budget)
+        wanted = (worth > 0) & (usage.votes >= min_votes)
+        return np.lexsort((-worth, ~wanted)), min(size, int(wanted.sum()))
+
+    cheap, dear = 0.0, _MAX_PRICE
+    for _ in range(16):
+        price = (cheap + dear) / 2
+        order, wanted = ranked(price)
+        cheap, dear = (price, dear) if overspent[order[:wanted]].sum() > 0 else (cheap, price)
+    order, wanted = ranked(dear)
+    kept = wanted + int((len(phrases) - wanted) * (1 - share))
+    return [phrases[index] for index in np.sort(order[:kept])]
+
+
+def _margins(phrases: list[Phrase], usage: Usage) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens that a use of each phrase removes and the bits that it hides, against spelling it with the others."""
+    walled = np.array([token_id for phrase in phrases for token_id in (*phrase, WALL)], np.int32)
+    starts, _ = shortest_parse(*build_trie(phrases), walled, whole_runs=False)
+    owner = np.repeat(np.arange(len(phrases)), usage.lengths + 1)[starts]
+    inner = (walled[starts] != WALL) & (starts != offsets_of(usage.lengths + 1)[owner])
+    starts, owner = starts[inner], owner[inner]
+    bits = usage.part_bits[starts - owner]  # each phrase before it adds one WALL
+    return np.bincount(owner, minlength=len(phrases)), np.bincount(owner, bits, len(phrases))

@@ -1,0 +1,126 @@
+"""Surprisal from a causal language model. Mining imports torch here only."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
+
+from supertok_rl.config.mining import MiningConfig
+from supertok_rl.errors import InputError
+from supertok_rl.mining.corpus import Corpus, Sample
+from supertok_rl.progress import say, track
+from supertok_rl.vocab.token_bytes import offsets_of
+from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
+
+_TOKENS_PER_SUPERTOKEN = 200
+_MIN_TOKENS = 30_000
+_MAX_TOKENS = {"cpu": 60_000, "cuda": 2_000_000}
+_HELD_OUT_SHARE = 0.2
+# Each trace is scored from its start. A small budget is spread over many short openings, for the sake of variety.
+_MIN_TRACES, _MIN_WINDOW, _MAX_WINDOW = 100, 256, 4096
+_MAX_PROMPT_TOKENS = 256
+# A batch's logits, which take most of its memory: 256 MiB in float32, and 2 GiB in bfloat16.
+_LOGITS_PER_BATCH = {"cpu": 1 << 26, "cuda": 1 << 30}
+
+
+class _Passage(NamedTuple):
+    context: list[int]  # in the scorer's ids, like `text`
+    text: list[int]
+    ids: np.ndarray  # the same text in the ids being mined
+    bits: np.ndarray  # a view of the sample's, to be filled
+
+    @property
+    def length(self) -> int:
+        return len(self.context) + len(self.text)
+
+
+def score_samples(
+    mined: Sample, held_out: Sample, corpus: Corpus, tokenizer: BaseTokenizer, settings: MiningConfig
+) -> tuple[Sample, Sample]:
+    """Both samples, with the scorer's bits on a part of each and NaN on the rest."""
+    scorer = Scorer(str(settings.scorer), tokenizer)
+    wanted = max(_MIN_TOKENS, _TOKENS_PER_SUPERTOKEN * (settings.size or settings.max_size))
+    budget = settings.scorer_tokens or min(wanted, _MAX_TOKENS[scorer.device])
+    window = int(np.clip(budget // _MIN_TRACES, _MIN_WINDOW, _MAX_WINDOW))
+    mined, held_out = (replace(sample, bits=np.full_like(sample.bits, np.nan)) for sample in (mined, held_out))
+    passages = [
+        *scorer.passages(mined, corpus, budget * (1 - _HELD_OUT_SHARE), window),
+        *scorer.passages(held_out, corpus, budget * _HELD_OUT_SHARE, window),
+    ]
+    say(f"Scoring {sum(len(passage.ids) for passage in passages):,} tokens with {settings.scorer} on {scorer.device}.")
+    scorer.fill(passages)
+    if not np.isfinite(mined.bits[mined.ids >= 0]).any():
+        raise InputError(f"The scorer {settings.scorer} gave no finite log-probability. Choose another --scorer.")
+    return mined, held_out
+
+
+class Scorer:
+    """Its vocabulary may differ from the one being mined; surprisal is then shared out by bytes."""
+
+    def __init__(self, name: str, mined_tokenizer: BaseTokenizer) -> None:
+        self._mined_tokenizer = mined_tokenizer
+        self._tokenizer = load_tokenizer(name)
+        self._same_ids = self._tokenizer.fingerprint == mined_tokenizer.fingerprint
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        dtype = torch.bfloat16 if self.device == "cuda" else torch.float32
+        try:
+            self._model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(self.device).eval()
+        except (OSError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"Cannot load the scorer {name} as a causal language model: {reason}") from None
+        config = self._model.config.get_text_config()
+        self._max_length = getattr(config, "max_position_embeddings", None) or 2 * _MAX_WINDOW
+        self._batch_tokens = _LOGITS_PER_BATCH[self.device] // max(config.vocab_size, 8192)
+
+    def passages(self, sample: Sample, corpus: Corpus, budget: float, window: int) -> Iterator[_Passage]:
+        for place in np.argsort(corpus.draws[sample.traces], kind="stable"):
+            if budget <= 0:
+                return
+            span = sample.span(place)
+            ids = corpus.ids[sample.traces[place]][:window]
+            ids = ids[: np.argmax(np.append(ids, -1) < 0)]  # the model has no row for an unknown id
+            context = self._context(corpus.prompts[sample.traces[place]].tobytes().decode())
+            text = ids.tolist() if self._same_ids else self._tokenizer.encode(self._mined_tokenizer.decode(ids))
+            if text:
+                budget -= len(ids)
+                yield _Passage(context, text[: self._max_length - len(context)], ids, sample.bits[span][: len(ids)])
+
+    def fill(self, passages: list[_Passage]) -> None:
+        batches: list[list[_Passage]] = []
+        for passage in sorted(passages, key=lambda passage: -passage.length):
+            if not batches or (len(batches[-1]) + 1) * batches[-1][0].length > self._batch_tokens:
+                batches.append([])
+            batches[-1].append(passage)
+        for batch in track(batches, "Scoring batches"):
+            for passage, bits in zip(batch, self._bits(batch), strict=True):
+                passage.bits[:] = self._share_out(passage, bits)
+
+    def _context(self, question: str) -> list[int]:
+        prompt = self._tokenizer.chat_prompt_ids([{"role": "user", "content": question}])
+        return prompt[-min(_MAX_PROMPT_TOKENS, self._max_length // 2) :]
+
+    @torch.inference_mode()
+    def _bits(self, batch: list[_Passage]) -> list[np.ndarray]:
+        # Padding on the right needs no mask: a causal model never looks at it.
+        rows = [passage.context + passage.text + [0] * (batch[0].length - passage.length) for passage in batch]
+        ids = torch.tensor(rows, device=self.device)
+        logits = self._model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
+        bits = []
+        for row, passage in enumerate(batch):
+            start, end = len(passage.context), passage.length
+            predicted = logits[row, start - 1 : end - 1].float()
+            nats = torch.nn.functional.cross_entropy(predicted, ids[row, start:end], reduction="none")
+            bits.append(nats.cpu().numpy() / np.log(2))
+        return bits
+
+    def _share_out(self, passage: _Passage, bits: np.ndarray) -> np.ndarray:
+        """Each mined token gets the bits of the bytes that it covers; NaN past the end of what was scored."""
+        scored = offsets_of(self._tokenizer.token_bytes.lengths(passage.text))
+        wanted = offsets_of(self._mined_tokenizer.token_bytes.lengths(passage.ids))
+        if not self._same_ids:  # SentencePiece's leading space is no part of the text
+            scored = scored - self._tokenizer.leading_space(passage.text)
+            wanted = wanted - self._mined_tokenizer.leading_space(passage.ids)
+        return np.diff(np.interp(wanted, scored, np.append(0, np.cumsum(bits, dtype=np.float64)), right=np.nan))
