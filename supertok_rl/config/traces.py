@@ -7,7 +7,7 @@ IGNORE = "ignore"  # in place of a column's name: read nothing for this field
 
 @dataclass
 class TraceColumns:
-    """Each is a column, a dotted path into one (`meta.outputs.0.text`), or `ignore`. Unset, the usual names are tried."""
+    """Each is a column, a dotted path into one (`meta.outputs.0.text`), or `ignore`. Unset: the usual names."""
 
     response: str | None = None  # text, a list of texts, or chat messages
     reasoning: str | None = None  # thinking that was stored apart from the answer

@@ -61,6 +61,8 @@ class Columns:
                     cells[field] = cell
                 if self._unseen and (len(steps) == 1 or cell is not None):
                     self._unseen.discard(field)
+        if "instruction" in row and "prompt" not in self.named:
+            _join_instruction(cells, row)
         return cells
 
     def never_seen(self) -> str | None:
@@ -91,6 +93,13 @@ class Columns:
             first, *rest = [name] if name in spellings else name.split(".")
             if first in spellings:
                 yield (spellings[first], *rest)
+
+
+def _join_instruction(cells: dict[str, Any], row: dict[str, Any]) -> None:
+    """In Alpaca's layout, the question is split over two columns."""
+    instruction, given = row["instruction"], row.get("input")
+    if isinstance(instruction, str) and isinstance(given, str) and cells.get("prompt") is instruction:
+        cells["prompt"] = "\n\n".join(filter(None, (instruction, given)))
 
 
 def _plain(key: str) -> str:

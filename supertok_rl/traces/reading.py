@@ -8,7 +8,14 @@ from supertok_rl.config.traces import TracesConfig
 from supertok_rl.progress import say
 from supertok_rl.traces import values
 from supertok_rl.traces.chat import REASONING_KEYS, as_messages, is_chat, question_of, reasoning_of, with_reasoning
-from supertok_rl.traces.columns import BENCHMARK_NAMES, GROUND_TRUTH_NAMES, PROBLEM_ID_NAMES, PROMPT_NAMES, Columns
+from supertok_rl.traces.columns import (
+    BENCHMARK_NAMES,
+    GROUND_TRUTH_NAMES,
+    PROBLEM_ID_NAMES,
+    PROMPT_NAMES,
+    Columns,
+    MissingColumn,
+)
 from supertok_rl.traces.dumps import Samples, read_dump
 from supertok_rl.traces.paths import Paths
 from supertok_rl.traces.record import Messages, Trace
@@ -73,7 +80,7 @@ class _TraceReader(RowReader[Trace]):
         if "response" not in cells:
             # A server leaves the answer null when the thinking was cut off.
             error = self.columns.missing("response", row)
-            if type(error) is not BadRow or "reasoning" not in cells:
+            if isinstance(error, MissingColumn) or "reasoning" not in cells:
                 raise error
         if "correct" in self.columns.named:
             cells.pop("acc", None)
@@ -100,7 +107,8 @@ def _samples(cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for index, response in enumerate(responses):
         sample = cells | {"response": response}
         if isinstance(response, dict) and not is_chat(response) and "text" in response:  # vLLM's outputs
-            sample |= {"response": response["text"], "truncated": response.get("finish_reason")}
+            own = {"response": "text", "truncated": "finish_reason", "token_ids": "token_ids"}
+            sample |= {field: response.get(key) for field, key in own.items()}
         if sample["response"] is None:
             raise BadRow(f"response {index + 1} of its {len(responses)} is empty. Fill it in, or remove the row.")
         for field in _PER_SAMPLE:

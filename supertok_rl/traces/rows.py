@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from io import BufferedIOBase
+from io import BufferedReader
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -45,11 +45,11 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
     """
     try:
         with path.open("rb", buffering=_CHUNK_BYTES) as file:
-            magic = file.peek(4)  # type: ignore[attr-defined]
+            magic = file.peek(4)
             if magic.startswith(b"PAR1"):
                 yield from enumerate(_parquet_rows(path), 1)
             else:
-                yield from _json_rows(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file)  # type: ignore[arg-type]
+                yield from _json_rows(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is a cut-off or damaged gzip file ({error}). Copy or write it again.") from None
     except OSError as error:
@@ -68,21 +68,32 @@ def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path} is a cut-off or damaged Parquet file ({error}). Copy or write it again.") from None
 
 
-def _json_rows(file: BufferedIOBase) -> Iterator[tuple[int, Any]]:
+def _json_rows(file: BufferedReader | gzip.GzipFile) -> Iterator[tuple[int, Any]]:
+    rest = iter(partial(file.read, _CHUNK_BYTES), b"")
+    # An array is often one line, as long as the file.
+    if file.peek(16).removeprefix(codecs.BOM_UTF8).startswith(b"["):
+        yield from enumerate(_Document(rest).rows(), 1)
+        return
     started = False
     for number, line in enumerate(iter(partial(file.readline, MAX_ROW_BYTES + 1), b""), 1):
         line = line.removeprefix(codecs.BOM_UTF8)
         if len(line) < MAX_ROW_BYTES and (not line or line.isspace()):
             continue
-        row = None if not started and line.lstrip().startswith(b"[") else _parse_line(line)
-        if not started and not isinstance(row, dict):
-            rest = iter(partial(file.read, _CHUNK_BYTES), b"")
+        if not started and _starts_document(line):
             yield from enumerate(_Document(chain([line], rest)).rows(), 1)
             return
         started = True
-        yield number, row
+        yield number, _parse_line(line)
         if len(line) > MAX_ROW_BYTES:
             _skip_rest_of_line(line, file.readline)
+
+
+def _starts_document(line: bytes) -> bool:
+    """Whether the first line is part of something larger, or holds several rows, and so is no row of JSON Lines."""
+    line = line.strip()
+    if line.startswith(b"[") or line.endswith((b"{", b"[", b",")):
+        return True
+    return line.endswith(b"}") and isinstance(_parse_line(line), BadRow)
 
 
 def _skip_rest_of_line(piece: bytes, readline: Callable[[int], bytes]) -> None:
