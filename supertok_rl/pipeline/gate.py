@@ -1,0 +1,244 @@
+"""Checks, before GRPO, that the initial policy uses its supertokens and is no worse than its control."""
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.config.policy import GateConfig
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike, write_json
+from supertok_rl.progress import say
+from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.record import Problem, Trace
+from supertok_rl.traces.split import is_held_out
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+if TYPE_CHECKING:
+    from supertok_rl.policy.examples import TraceSource
+    from supertok_rl.policy.measures import Fit
+
+# A check fails only when it is this many standard errors past its limit, and needs this many problems to say so.
+STANDARD_ERRORS = 3.0
+LEAST_PROBLEMS = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    error: float | None  # the standard error over problems; None if there are too few
+    problems: int
+
+
+@dataclass(frozen=True)
+class GateResult:
+    measures: dict[str, Estimate]
+    failures: list[str] = field(default_factory=list)  # each a sentence with the cause and a fix
+    warnings: list[str] = field(default_factory=list)  # past a limit but within noise, or not measured
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures
+
+    def as_dict(self) -> dict[str, Any]:
+        values = {name: estimate.value for name, estimate in self.measures.items()}
+        return {"passed": self.passed, **values, **asdict(self)}
+
+
+def gate(
+    model: PathLike,
+    control: PathLike,
+    traces: "TraceSource",
+    problems: Sequence[Problem] | None,
+    out: PathLike,
+    config: ConfigLike = None,
+) -> GateResult:
+    """Measure both models on the problems that `extend` and `sft` held out, and write the result to the file `out`.
+
+    Responses are sampled for `problems`, else for the held-out traces' prompts, and are kept beside `out`.
+    """
+    config, out = as_config(config), Path(out)
+    tokenizer = load_tokenizer(model)
+    if tokenizer.supertokens is None:
+        raise InputError(f"{model} has no supertokens. Give the gate the folder that `supertok sft` wrote.")
+    tokenizer.supertokens.check(load_tokenizer(control), f"The table of {model}")
+    held_out = _held_out(traces, config)
+    measures = _read_measures(str(model), str(control), held_out, config.gate.window) if held_out else {}
+    if config.gate.samples and (problems or held_out):
+        measures |= _sampled_measures(str(model), str(control), problems, held_out, out, config)
+    result = judge({name: value for name, value in measures.items() if value is not None}, config.gate)
+    write_json(out, result.as_dict())
+    for warning in result.warnings:
+        say(f"Gate: {warning}")
+    return result
+
+
+def estimate(statistic: Callable[..., Any], *columns: np.ndarray) -> Estimate | None:
+    """A statistic of the columns' sums, with its jackknife error. A column has an entry per problem."""
+    sums, count = [column.sum() for column in columns], len(columns[0])
+    with np.errstate(all="ignore"):
+        value = float(statistic(*sums))
+        without_one = statistic(*(total - column for total, column in zip(sums, columns, strict=True)))
+        error = float(np.sqrt((count - 1) * np.var(without_one)))
+    if not np.isfinite(value):
+        return None
+    return Estimate(value, error if count >= LEAST_PROBLEMS and np.isfinite(error) else None, count)
+
+
+def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
+    result = GateResult(measures)
+    train_more = "Train longer, mine fewer supertokens, or give more traces"
+    keep_out = "Raise sft.leak_weight, or train on more traces that have answers"
+    least_savings = limits.min_savings * measures["parse_savings"].value if "parse_savings" in measures else 0.0
+    rate_limits = 1 / limits.max_rate_error, limits.max_rate_error
+    checks = [
+        (
+            "excess_bits",
+            -np.inf,
+            limits.max_excess,
+            "max_excess",
+            "bits per byte are {:+.1%} on the control's",
+            train_more,
+        ),
+        ("rate_ratio", *rate_limits, "max_rate_error", "it expects {:.2f} times the true supertoken rate", train_more),
+        (
+            "leak",
+            -np.inf,
+            limits.max_leak,
+            "max_leak",
+            "supertokens take {:.1%} of the probability in answers",
+            keep_out,
+        ),
+        (
+            "sampled_leak",
+            -np.inf,
+            limits.max_leak,
+            "max_leak",
+            "{:.1%} of its answers' tokens are supertokens",
+            keep_out,
+        ),
+        (
+            "sampled_savings",
+            least_savings,
+            np.inf,
+            "min_savings",
+            "its thinking saves only {:.1%} of its steps",
+            train_more,
+        ),
+        (
+            "accuracy_change",
+            -limits.max_accuracy_drop,
+            np.inf,
+            "max_accuracy_drop",
+            "accuracy is {:+.1%} on the control's",
+            train_more,
+        ),
+    ]
+    for name, low, high, key, finding, fix in checks:
+        if (found := measures.get(name)) is None or low <= found.value <= high:
+            continue
+        sentence = f"{finding.format(found.value)}, past gate.{key}={getattr(limits, key)}"
+        margin = np.inf if found.error is None else STANDARD_ERRORS * found.error
+        if low - margin <= found.value <= high + margin:
+            result.warnings.append(f"{sentence}, but {found.problems} problems cannot tell that from noise.")
+        else:
+            result.failures.append(f"{sentence}. {fix}.")
+    if "excess_bits" not in measures:
+        result.warnings.append("no trace was held out, so bits per byte are unchecked. Raise sft.held_out.")
+    return result
+
+
+def _held_out(traces: "TraceSource", config: Config) -> list[Trace]:
+    """One trace of each problem, so that the errors' units are independent."""
+    from supertok_rl.policy.examples import each_trace, sample_traces
+
+    by_problem: dict[str, Trace] = {}
+    for trace in each_trace(traces, config):
+        if trace.response.strip() and is_held_out(trace.group, config.sft.held_out, config.seed):
+            by_problem.setdefault(trace.group, trace)
+    return sample_traces(by_problem.values(), config.gate.traces, config.seed)
+
+
+def _read_measures(model: str, control: str, traces: list[Trace], window: int) -> dict[str, Estimate | None]:
+    from supertok_rl.policy.examples import ExampleMaker
+
+    examples = [example.abridged(window) for example in ExampleMaker(load_tokenizer(model)).make_all(traces)]
+    ours, theirs = _fit(model, examples), _fit(control, examples)
+    return {
+        "bits_per_byte": estimate(np.divide, ours.bits, ours.bytes),
+        "control_bits_per_byte": estimate(np.divide, theirs.bits, theirs.bytes),
+        "excess_bits": estimate(lambda bits, base: bits / base - 1, ours.bits, theirs.bits),
+        "predicted_rate": estimate(np.divide, ours.predicted, ours.thinking_steps),
+        "true_rate": estimate(np.divide, ours.used, ours.thinking_steps),
+        "rate_ratio": estimate(np.divide, ours.predicted, ours.used),
+        "leak": estimate(np.divide, ours.leaked, ours.answer_steps),
+        "parse_savings": estimate(_savings, ours.thinking_steps, theirs.thinking_steps),
+    }
+
+
+def _fit(name: str, examples: list[Any]) -> "Fit":
+    import torch
+
+    from supertok_rl.policy.measures import measure_fit
+    from supertok_rl.policy.model import check_supported, load_model
+
+    network = load_model(name, spread=True)
+    check_supported(network)
+    fit = measure_fit(network, load_tokenizer(name), examples)
+    del network
+    gc.collect()
+    torch.cuda.empty_cache()  # the sampling engine needs the memory
+    return fit
+
+
+def _savings(steps: Any, base_steps: Any) -> Any:
+    return 1 - steps / base_steps
+
+
+def _sampled_measures(
+    model: str, control: str, problems: Sequence[Problem] | None, held_out: list[Trace], out: Path, config: Config
+) -> dict[str, Estimate | None]:
+    from supertok_rl.policy.examples import messages_of, shuffle_key
+    from supertok_rl.policy.measures import count_steps
+    from supertok_rl.sampling.generate import generate
+
+    asked = problems or [Problem(str(index), messages_of(trace)) for index, trace in enumerate(held_out)]
+    asked = sorted(asked, key=lambda problem: shuffle_key(problem.problem_id.encode(), config.seed))
+    asked = asked[: config.gate.problems]
+    index_of = {problem.problem_id: index for index, problem in enumerate(asked)}
+    max_tokens = config.gate.max_tokens or config.generate.max_tokens
+    sampling = replace(config.generate, samples=config.gate.samples, max_tokens=max_tokens, early_stop=False)
+
+    def sample(name: str, label: str) -> list[Trace]:
+        file = out.with_name(f"{out.stem}-{label}.jsonl")
+        generate(name, asked, file, replace(config, generate=sampling), overwrite=True)
+        return list(read_traces(file))
+
+    def per_problem(responses: list[Trace], values: Sequence[Any]) -> np.ndarray:
+        sums = np.zeros((len(asked), len(values[0])))
+        np.add.at(sums, [index_of[response.group] for response in responses], values)
+        return sums.T
+
+    def grades(responses: list[Trace]) -> np.ndarray:
+        return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
+
+    ours, tokenizer = sample(model, "samples"), load_tokenizer(model)
+    steps, base_steps, leaked, answer_steps = per_problem(ours, [count_steps(trace, tokenizer) for trace in ours])
+    measures = {
+        "sampled_savings": estimate(_savings, steps, base_steps),
+        "sampled_leak": estimate(np.divide, leaked, answer_steps),
+    }
+    if any(problem.ground_truth is not None for problem in asked):
+        our_grades, their_grades = grades(ours), grades(sample(control, "control-samples"))
+        measures["accuracy"] = estimate(np.divide, *our_grades)
+        measures["control_accuracy"] = estimate(np.divide, *their_grades)
+        measures["accuracy_change"] = estimate(
+            lambda right, graded, their_right, their_graded: right / graded - their_right / their_graded,
+            *our_grades,
+            *their_grades,
+        )
+    return measures

@@ -1,0 +1,99 @@
+"""Writes a tokenizer in which supertokens decode, and to which no text encodes.
+
+Each is an entry of the BPE vocabulary that no merge produces. An added token would instead match inside prompts
+and words, and vanish under `skip_special_tokens` if it were special.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import orjson
+from transformers import AutoTokenizer
+from transformers.utils import cached_file
+
+from supertok_rl.errors import InputError
+from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.token_bytes import byte_alphabet, steps_of
+from supertok_rl.vocab.tokenizer import BaseTokenizer
+
+_SETTINGS_FILE = "tokenizer_config.json"
+# Not vocab.json or tokenizer.model: a loader that took them would get the base vocabulary.
+_COPIED_FILES = (_SETTINGS_FILE, "special_tokens_map.json", "chat_template.jinja", "generation_config.json")
+_ALPHABET = byte_alphabet()
+_MARK = "\ue000"  # a private-use character, which the byte alphabet lacks
+_DROP_MARK = {"type": "Replace", "pattern": {"String": _MARK}, "content": ""}
+
+
+def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: Supertokens | None) -> None:
+    """Write the base tokenizer of the model `source`, extended by `table` if there is one."""
+    for name in _COPIED_FILES:
+        if found := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
+            shutil.copyfile(found, folder / name)
+    settings_file = folder / _SETTINGS_FILE
+    settings = orjson.loads(settings_file.read_bytes()) if settings_file.exists() else {}
+    settings.pop(EXTENDED_KEY, None)
+    definition = orjson.loads(tokenizer.backend.to_str())
+    if table is not None:
+        _add_entries(definition, tokenizer, table)
+        # The clean-up would close the space in a supertoken such as " , so".
+        settings |= {EXTENDED_KEY: table.first_id, "clean_up_tokenization_spaces": False}
+        table.save(folder)
+    (folder / TOKENIZER_FILE).write_bytes(orjson.dumps(definition))
+    settings_file.write_bytes(orjson.dumps(settings, option=orjson.OPT_INDENT_2))
+
+
+def check_stock_tokenizer(folder: Path, source: str, table: Supertokens) -> None:
+    """transformers rebuilds many tokenizers from their class, so only loading one shows what survives."""
+    stock = AutoTokenizer.from_pretrained(folder)
+    name = f"The tokenizer of {source}, which transformers loads as {type(stock).__name__},"
+    if len(stock) != table.first_id + len(table):
+        raise InputError(
+            f"{name} gains tokens that its files lack, so ids would clash. "
+            "Load it with AutoTokenizer, save it into the model's folder, and mine again."
+        )
+    letter = stock.encode("a", add_special_tokens=False)
+    lead = stock.decode(letter)  # decoders treat the start of a text apart
+    encoded = stock([entry.text for entry in table], add_special_tokens=False)["input_ids"]
+    for index, (entry, ids) in enumerate(zip(table, encoded, strict=True)):
+        decoded = stock.decode([*letter, table.first_id + index], skip_special_tokens=True)
+        if decoded != lead + entry.text or max(ids, default=0) >= table.first_id:
+            raise InputError(
+                f"{name} cannot hold supertoken {index} ({entry.text!r}) as a decode-only token. "
+                "Remove that entry from the table."
+            )
+
+
+def _add_entries(definition: dict[str, Any], tokenizer: BaseTokenizer, table: Supertokens) -> None:
+    model = definition["model"]
+    if model["type"] != "BPE":
+        raise InputError(f"{tokenizer.name} is a {model['type']} tokenizer; only BPE can hold decode-only tokens.")
+    # Added tokens that the vocabulary lacks are renumbered to follow it, which would move EOS and the think tags.
+    vocab = model["vocab"]
+    vocab |= {token["content"]: token["id"] for token in definition["added_tokens"]}
+    marked = False
+    for index, entry in enumerate(table):
+        spelling = next((form for form in _spellings(entry.text, tokenizer, model) if form not in vocab), None)
+        if spelling is None:
+            raise InputError(f"Supertoken {index} ({entry.text!r}) spells the same as other entries. Remove it.")
+        vocab[spelling] = table.first_id + index
+        marked |= spelling.startswith(_MARK)
+    steps = steps_of(definition["decoder"])
+    if marked and _DROP_MARK not in steps:
+        definition["decoder"] = {"type": "Sequence", "decoders": [_DROP_MARK, *steps]}
+
+
+def _spellings(text: str, tokenizer: BaseTokenizer, model: dict[str, Any]) -> list[str]:
+    """Forms that decode to `text` and that encoding cannot reach, the most ordinary first."""
+    byte_level = any(step["type"] == "ByteLevel" for step in tokenizer.pipeline["decoder"])
+    usual = "".join(_ALPHABET[byte] for byte in text.encode()) if byte_level else text.replace(" ", "▁")
+    splitter = tokenizer.backend.pre_tokenizer
+    # BPE looks up single characters with no merge, and under `ignore_merges` (Llama 3) whole words too.
+    reachable = len(usual) == 1 or (
+        model.get("ignore_merges") and (splitter is None or len(splitter.pre_tokenize_str(text)) == 1)
+    )
+    forms = [] if reachable else [usual]
+    if byte_level and not set(text) <= set(_ALPHABET):  # the decoder passes such an entry through as it is
+        forms.append(text)
+    return [*forms, _MARK + usual]

@@ -1,0 +1,200 @@
+"""Turns traces into the ids that a policy would have read and written.
+
+They are built as generation prompt plus response, because chat templates strip the thinking from a finished turn.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+from itertools import chain
+from os import PathLike
+
+import numpy as np
+import torch
+
+from supertok_rl.config import Config
+from supertok_rl.errors import InputError
+from supertok_rl.progress import say
+from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.record import Messages, Trace
+from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.thinking import Thinking, closes_thinking, opening_style, split_thinking
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.token_bytes import Ids, offsets_of
+from supertok_rl.vocab.tokenizer import BaseTokenizer
+
+TraceSource = Iterable[Trace] | Iterable[str | PathLike[str]] | str | PathLike[str]
+
+# What part a token plays. FRAME is the tags and anything before the opening one.
+PROMPT, FRAME, THINKING, ANSWER = range(4)
+
+_NOTICES = {
+    "empty": "{:,} traces are empty and were left out.",
+    "no_prompt": "{:,} traces have no prompt, and are read after an empty question.",
+    "unfinished": "{:,} traces are unfinished, so they end with no end-of-sequence token.",
+    "unknown_ids": "{:,} stored ids are outside the tokenizer and were dropped.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    ids: np.ndarray
+    roles: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def response_length(self) -> int:
+        return int((self.roles != PROMPT).sum())
+
+    def merged(self, table: Supertokens | None) -> "Example":
+        """With its thinking, and nothing else, in the fewest tokens."""
+        if table is None:
+            return self
+        starts, phrases = table.parse(np.where(self.roles == THINKING, self.ids, -1))
+        ids = np.where(phrases < 0, self.ids[starts], phrases + table.first_id)
+        return Example(ids.astype(np.int32), self.roles[starts])
+
+    def abridged(self, window: int) -> "Example":
+        """The prompt, and a quarter of `window` each from the start, middle and end of the thinking and the answer."""
+        if self.response_length <= window:
+            return self
+        quarter, start = window // 4, len(self) - self.response_length
+        close = start + int(np.isin(self.roles, (FRAME, THINKING)).sum())
+        kept = np.zeros(len(self), bool)
+        kept[: start + quarter] = True
+        for centre, reach in (((start + close) // 2, quarter // 2), (close, quarter)):
+            kept[max(0, centre - reach) : centre + reach] = True
+        return Example(self.ids[kept], self.roles[kept])
+
+
+class ExampleMaker:
+    """Makes examples in base ids, and counts what was odd about the traces."""
+
+    def __init__(self, tokenizer: BaseTokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.counts: Counter[str] = Counter()
+        self._added = tuple(tokenizer.added_tokens)
+        self._endings = {*tokenizer.eos_ids, tokenizer.pad_id}
+
+    def make_all(self, traces: Iterable[Trace]) -> Iterator[Example]:
+        return (example for example in map(self.make, traces) if example is not None)
+
+    def make(self, trace: Trace) -> Example | None:
+        self.counts["read"] += 1
+        prompt = self._prompt(trace)
+        ids, ending = self._response(trace)
+        thinking = split_thinking(text := spelled(ids, self.tokenizer), prompt)
+        if not text.strip():
+            self.counts["empty"] += 1
+            return None
+        if (tagged := self._with_one_opening(text, thinking, prompt)) != text:
+            ids = self.tokenizer.encode(tagged)
+        roles = roles_of(ids, self.tokenizer, prompt)
+        if trace.truncated or thinking.unfinished:
+            self.counts["unfinished"] += 1
+        elif ending is not None:
+            ids, roles = [*ids, ending], np.append(roles, ANSWER if thinking.closed else roles[-1])
+        # With no template and no BOS a prompt can be empty, and the first token would have nothing to follow.
+        prompt_ids = self.tokenizer.encode(prompt) or self.tokenizer.encode("\n")
+        roles = np.concatenate([np.full(len(prompt_ids), PROMPT), roles])
+        return Example(np.array([*prompt_ids, *ids], np.int32), roles.astype(np.int8))
+
+    def report(self) -> None:
+        for key, notice in _NOTICES.items():
+            if self.counts[key]:
+                say(notice.format(self.counts[key]))
+        if self.counts["read"] == self.counts["empty"]:
+            raise InputError("Every trace is empty. Check that `response` is the column that holds the text.")
+
+    def _prompt(self, trace: Trace) -> str:
+        if trace.prompt and trace.prompt.startswith(self._added):  # already in this model's template
+            return trace.prompt
+        self.counts["no_prompt"] += not (trace.prompt or trace.messages)
+        return self.tokenizer.chat_prompt(messages_of(trace))
+
+    def _response(self, trace: Trace) -> tuple[list[int], int | None]:
+        """Base ids without padding, and apart from them the id that ends a finished response."""
+        stored = self.tokenizer.trace_ids(trace)
+        ids = [token_id for token_id in stored if 0 <= token_id < len(self.tokenizer)]
+        self.counts["unknown_ids"] += len(stored) - len(ids)
+        ending = self.tokenizer.eos_id
+        while ids and ids[-1] in self._endings:
+            if (last := ids.pop()) != self.tokenizer.pad_id:
+                ending = last
+        table = self.tokenizer.supertokens
+        return ids if table is None else table.expand(ids), ending
+
+    def _with_one_opening(self, text: str, thinking: Thinking, prompt: str) -> str:
+        """Traces come with and without the opening tag; this model's template decides who writes it."""
+        if thinking.style is None:
+            return text
+        if opening_style(prompt) is None:
+            tagged = text if thinking.start else f"{thinking.style.opening}\n{text.lstrip(chr(10))}"
+        else:
+            tagged = text[thinking.start :].lstrip("\n") if thinking.start else text
+        return text if tagged == text else tagged.encode(errors="replace").decode()
+
+
+def spelled(ids: Ids, tokenizer: BaseTokenizer) -> str:
+    """Text that encodes back to the ids' own bytes, even where a sampled id broke a character."""
+    return tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
+
+
+def roles_of(ids: Ids, tokenizer: BaseTokenizer, prompt: str) -> np.ndarray:
+    """The part that each id of a response plays. With no tags it is all thinking, unless the prompt closed that."""
+    text = spelled(ids, tokenizer)
+    thinking = split_thinking(text, prompt)
+    if not thinking.opened:
+        return np.full(len(ids), ANSWER if closes_thinking(prompt) else THINKING)
+    start, end, answer = (
+        len(text[:offset].encode(errors="surrogateescape"))
+        for offset in (thinking.start, thinking.end, thinking.answer_start)
+    )
+    offsets = offsets_of(tokenizer.token_bytes.lengths(ids))
+    inside = (offsets[:-1] >= start) & (offsets[1:] <= end)
+    return np.select([inside, offsets[:-1] >= answer], [THINKING, ANSWER], FRAME)
+
+
+def messages_of(trace: Trace) -> Messages:
+    return trace.messages or ({"role": "user", "content": trace.prompt or ""},)
+
+
+def each_trace(traces: TraceSource, config: Config) -> Iterator[Trace]:
+    """Takes traces, or the paths that hold them."""
+    items = iter([traces] if isinstance(traces, str | PathLike) else traces)
+    first = next(items, None)
+    if first is None:
+        raise InputError("There are no traces. Give a file that holds some.")
+    whole = chain([first], items)
+    return whole if isinstance(first, Trace) else read_traces(list(whole), config=config)  # type: ignore[arg-type,return-value]
+
+
+def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:
+    """All but those of the problems that are left to the gate."""
+    kept = False
+    for trace in each_trace(traces, config):
+        if not is_held_out(trace.group, config.sft.held_out, config.seed):
+            kept = True
+            yield trace
+    if not kept:
+        raise InputError("No trace is left once the gate's problems are held out. Add traces, or set sft.held_out=0.")
+
+
+def sample_traces(traces: Iterable[Trace], count: int, seed: int) -> list[Trace]:
+    """A shuffled sample that does not depend on the order of the files, in one pass and bounded memory."""
+    return heapq.nsmallest(count, traces, key=lambda trace: shuffle_key(trace.response.encode(errors="replace"), seed))
+
+
+def shuffle_key(content: bytes, seed: int) -> bytes:
+    return blake2b(f"{seed}:".encode() + content, digest_size=8).digest()
+
+
+def padded(rows: Sequence[Ids], fill: int) -> torch.Tensor:
+    batch = np.full((len(rows), max(map(len, rows))), fill, np.int64)
+    for line, row in zip(batch, rows, strict=True):
+        line[: len(row)] = row
+    return torch.from_numpy(batch)

@@ -1,0 +1,116 @@
+"""Gives a model its supertokens: a decode-only entry, an input row and an output row for each."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike, atomic_folder, write_json
+from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
+from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, sample_traces, training_traces
+from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
+from supertok_rl.policy.model import Model, check_supported, load_model, load_settings, resize, save_model, untie
+from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
+from supertok_rl.progress import say, track
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+RECORD_FILE = "extend.json"
+_HEAD_TOKENS_PER_SUPERTOKEN = 100
+_LEAST_HEAD_TOKENS = 8000
+
+
+def extend(
+    traces: TraceSource,
+    model: PathLike,
+    vocab: Supertokens | PathLike,
+    out: PathLike,
+    config: ConfigLike = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write to `out` a Hugging Face folder in which supertoken `i` has id `len(tokenizer) + i`."""
+    config, source = as_config(config), str(model)
+    tokenizer = load_tokenizer(source)
+    if tokenizer.supertokens is not None:
+        raise InputError(f"{source} already has supertokens. Extend the base model that it was made from.")
+    table = vocab if isinstance(vocab, Supertokens) else Supertokens.load(vocab, tokenizer)
+    table.check(tokenizer)
+    if not len(table):
+        raise InputError("The table holds no supertokens, so there is nothing to add. Mine more traces.")
+
+    with atomic_folder(out, overwrite, marker=RECORD_FILE) as folder:
+        settings = load_settings(source)
+        settings.save_pretrained(folder)  # its model type decides the tokenizer's class
+        write_tokenizer(folder, source, tokenizer, table)
+        check_stock_tokenizer(folder, source, table)
+        maker = ExampleMaker(tokenizer)
+        sample = sample_traces(training_traces(traces, config), config.extend.traces, config.seed)
+        examples = list(maker.make_all(track(sample, "Encoding traces")))
+        maker.report()
+
+        network = load_model(source, spread=True)
+        add_mean_rows(network, table)
+        record = {"model": source, "supertokens": len(table), "settings": asdict(config.extend), "traces": maker.counts}
+        if config.extend.init == "distill":
+            record |= _distill(network, table, examples, config)
+        save_model(network.to(settings.dtype or torch.float32), folder)
+        write_tokenizer(folder, source, tokenizer, table)
+        write_json(folder / RECORD_FILE, record)
+    say(f"Wrote {out}, with {len(table):,} supertokens from id {table.first_id:,}.")
+    return Path(out)
+
+
+def add_mean_rows(model: Model, table: Supertokens) -> None:
+    """Make room for the table, and start each new row of both matrices at the mean of its parts."""
+    check_supported(model)
+    embedding, needed = model.get_input_embeddings(), table.first_id + len(table)
+    if len(embedding.weight) < table.first_id:
+        raise InputError(
+            f"{model.name_or_path} has {len(embedding.weight):,} embedding rows, but its tokenizer has "
+            f"{table.first_id:,} tokens. Give a model together with its own tokenizer."
+        )
+    for name, module in model.named_modules():
+        if (
+            module is not embedding
+            and getattr(module, "num_embeddings", 0) == len(embedding.weight)
+            and "token" in name
+        ):
+            raise InputError(f"{type(model).__name__} is not supported: it has a second token embedding, {name}.")
+    untie(model)
+    if needed > len(embedding.weight):  # a padded matrix may have the room, and must never shrink
+        resize(model, needed)
+    for matrix in (model.get_input_embeddings().weight, *model.get_output_embeddings().parameters()):
+        means = [matrix[list(entry.ids)].float().mean(0) for entry in table]
+        matrix[table.first_id : needed] = torch.stack(means).to(matrix.dtype)
+
+
+def _distill(model: Model, table: Supertokens, examples: Sequence[Example], config: Config) -> dict[str, Any]:
+    settings = config.extend
+    snippets = choose_snippets(examples, table, settings.contexts, np.random.default_rng(config.seed))
+    if not snippets:
+        raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
+    steps = np.unique(np.concatenate(snippets))
+    unseen = len(table) - int((steps >= table.first_id).sum())
+    if unseen:
+        say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are means of their parts.")
+    distill_input_rows(model, table, snippets, settings)
+
+    budget = settings.head_tokens or max(_HEAD_TOKENS_PER_SUPERTOKEN * len(table), _LEAST_HEAD_TOKENS)
+    excerpts = (example.abridged(settings.window).merged(table) for example in examples)
+    seen = observe(model, table, _up_to(budget, excerpts))
+    fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)
+    return {"snippets": len(snippets), "unseen_supertokens": unseen, "head_tokens": len(seen.states)}
+
+
+def _up_to(budget: int, examples: Iterable[Example]) -> list[Example]:
+    taken = []
+    for example in examples:
+        taken.append(example)
+        if (budget := budget - example.response_length) <= 0:
+            break
+    return taken

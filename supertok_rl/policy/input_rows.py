@@ -1,0 +1,89 @@
+"""Distils input rows: after a supertoken, the model should be in the state that its parts would have left."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from supertok_rl.config.policy import ExtendConfig
+from supertok_rl.policy.examples import THINKING, Example, padded
+from supertok_rl.policy.model import Model, decoder_layers, final_states, shift_embeddings, typical_entry
+from supertok_rl.progress import track
+from supertok_rl.vocab.table import Supertokens
+
+# Steps of a snippet on either side of the supertoken that it was chosen for.
+_BEFORE, _AFTER = 10, 10
+
+
+def choose_snippets(
+    examples: Sequence[Example], table: Supertokens, contexts: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Short runs of merged thinking that between them show each supertoken `contexts` times, if the traces do."""
+    steps = np.concatenate([merged.ids[merged.roles == THINKING] for merged in (e.merged(table) for e in examples)])
+    places = random.permutation(np.flatnonzero(steps >= table.first_id))
+    places = places[np.argsort(steps[places], kind="stable")]
+    counts = np.bincount(steps[places] - table.first_id, minlength=len(table))
+    places_of = np.split(places, np.cumsum(counts)[:-1])
+    seen = np.zeros(len(table), np.int64)
+    # Models park attention on the first position, so it holds what it holds in a prompt.
+    opening = examples[0].ids[:1]
+    snippets = []
+    for index in np.argsort(counts, kind="stable"):  # the rarest first, since their snippets hold common ones too
+        for place in places_of[index][: max(0, contexts - seen[index])]:
+            snippet = steps[max(0, place - _BEFORE) : place + _AFTER + 1]
+            np.add.at(seen, snippet[snippet >= table.first_id] - table.first_id, 1)
+            snippets.append(np.concatenate([opening, snippet]))
+    return [snippets[index] for index in random.permutation(len(snippets))]
+
+
+def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarray], settings: ExtendConfig) -> None:
+    """Move the new input rows from where they stand. The frozen model, reading base ids, is its own teacher."""
+    embedding = model.get_input_embeddings()
+    rows = embedding.weight[table.first_id : table.first_id + len(table)]
+    shifts = torch.zeros_like(rows, dtype=torch.float32, requires_grad=True)
+    # Adagrad slows each row by how often it was seen, so rare rows take long steps while common ones settle.
+    optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))
+    layers = decoder_layers(model)
+    layer = layers[math.ceil(settings.depth * len(layers)) - 1]
+    parts = torch.ones(table.first_id + len(table), dtype=torch.long)
+    parts[table.first_id :] = torch.tensor([len(entry.ids) for entry in table])
+
+    for start in track(range(0, len(snippets), settings.batch_size), "Distilling input rows"):
+        batch = snippets[start : start + settings.batch_size]
+        ids = padded(batch, -1)
+        # States before the first supertoken match already.
+        compared = ((ids >= table.first_id).cumsum(1) > 0) & (ids >= 0)
+        ids = ids.clamp(min=0)
+        last_parts = (parts[ids].cumsum(1) - 1)[compared]
+        with torch.no_grad():
+            teacher = _states_after(layer, model, padded([table.expand(snippet) for snippet in batch], 0))
+        wanted = teacher[compared.nonzero()[:, 0], last_parts]
+        with embedding.register_forward_hook(
+            lambda module, inputs, output: shift_embeddings(module, inputs[0], output, table.first_id, shifts)
+        ):
+            got = _states_after(layer, model, ids)[compared]
+        # Relative, since a few positions have states hundreds of times larger than the rest.
+        ((got - wanted).square().sum(1) / wanted.square().sum(1)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    rows += shifts.detach().to(rows.dtype)
+
+
+class _Reached(Exception):
+    """Ends a forward pass at the layer that was asked for."""
+
+
+def _states_after(layer: torch.nn.Module, model: Model, ids: Tensor) -> Tensor:
+    states = []
+
+    def keep(_module: Any, _inputs: Any, output: Any) -> None:
+        states.append(output[0] if isinstance(output, tuple) else output)
+        raise _Reached
+
+    with layer.register_forward_hook(keep), suppress(_Reached):
+        final_states(model, ids)
+    return states.pop().float()

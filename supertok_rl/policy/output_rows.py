@@ -1,0 +1,110 @@
+"""Fits output rows by a regularised logistic regression on the frozen model's final states.
+
+A phrase is as likely as its first part, times the chance that the rest follows. So each row is its first part's row
+plus a correction, and a supertoken that the sample hardly shows keeps the rate that counting gives it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from supertok_rl.policy.examples import ANSWER, THINKING, Example
+from supertok_rl.policy.model import Model, finish_logits, rows_per_chunk
+from supertok_rl.policy.reading import predict
+from supertok_rl.vocab.table import Supertokens
+
+# The priors' standard deviations, in logits: of a row's offset, and of how its correction varies over contexts.
+_OFFSET_SPREAD = 1.0
+_OWN_SPREAD = 1.5
+_SHARED_SPREAD = 1.5
+_ITERATIONS = 40
+
+
+class Observations(NamedTuple):
+    """All that the regression needs of the model, so the old rows' logits are computed once."""
+
+    states: Tensor
+    old_mass: Tensor  # the log of the summed exponentials of every logit but the new ones
+    targets: Tensor  # the supertoken that came, or a negative number
+    in_answer: Tensor
+
+
+def observe(model: Model, table: Supertokens, merged: Sequence[Example]) -> Observations:
+    chunks = []
+    for seen in predict(model, merged, "Reading traces for the output rows"):
+        seen.logits[:, table.first_id : table.first_id + len(table)] = -torch.inf
+        chunks.append((seen.states, seen.logits.logsumexp(1), seen.ids - table.first_id, seen.roles == ANSWER))
+    return Observations(*(torch.cat(column) for column in zip(*chunks, strict=True)))
+
+
+def continuation_rates(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
+    """For each supertoken, the share of the steps that start with its first part that it takes."""
+    steps = np.concatenate([merged.ids[merged.roles == THINKING] for merged in (e.merged(table) for e in examples)])
+    counts = np.bincount(steps, minlength=table.first_id + len(table))
+    firsts = [entry.ids[0] for entry in table]
+    uses = counts[table.first_id :] + 0.5
+    starts = counts[: table.first_id] + np.bincount(firsts, uses, table.first_id) + 5
+    return uses / starts[firsts]
+
+
+def fit_output_rows(
+    model: Model, table: Supertokens, seen: Observations, rates: np.ndarray, leak_weight: float
+) -> None:
+    head = model.get_output_embeddings()
+    new = slice(table.first_id, table.first_id + len(table))
+    firsts = [entry.ids[0] for entry in table]
+    first_rows = head.weight[firsts].float()
+    bias = 0.0
+    if head.bias is not None:
+        bias = head.bias[new] = head.bias[firsts]
+    whitening, constant = _geometry(seen.states)
+    constant = constant * 0.01 / finish_logits(model, torch.tensor(0.01))  # so that it adds 1 after any scaling
+    offsets = torch.tensor(np.log(rates)).to(first_rows)[:, None]
+
+    # Every unknown has a standard normal prior, which also conditions the problem well.
+    width = first_rows.shape[1]
+    own, shared, offset = unknowns = [
+        first_rows.new_zeros(shape, requires_grad=True) for shape in ((len(table), width), (width,), (len(table), 1))
+    ]
+
+    def rows() -> Tensor:
+        correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
+        return first_rows + correction + (offsets + _OFFSET_SPREAD * offset) * constant
+
+    optimizer = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+
+    def loss_and_gradient() -> Tensor:
+        optimizer.zero_grad()
+        current = rows()
+        leaf = current.detach().requires_grad_()
+        loss = prior = sum(unknown.square().sum() for unknown in unknowns) / 2
+        for chunk in zip(*(column.split(rows_per_chunk(len(table))) for column in seen), strict=True):
+            states, old_mass, targets, in_answer = chunk
+            logits = finish_logits(model, states.float() @ leaf.T + bias) - old_mass[:, None]
+            surprise_of_old = torch.nn.functional.softplus(logits.logsumexp(1))
+            came = targets >= 0
+            part = (surprise_of_old * (1 + leak_weight * in_answer)).sum() - logits[came, targets[came]].sum()
+            part.backward()
+            loss = loss.detach() + part.detach()
+        (prior + (current * leaf.grad).sum()).backward()
+        return loss
+
+    optimizer.step(loss_and_gradient)
+    head.weight[new] = rows().detach().to(head.weight.dtype)
+
+
+def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:
+    """A map from unit normal vectors to rows whose logit has unit spread, and the row whose logit is always near 1.
+
+    The second stands in for the bias that most heads lack.
+    """
+    width = states.shape[1]
+    moments = sum(chunk.float().T @ chunk.float() for chunk in states.split(4096)).double() / len(states)
+    sizes, axes = torch.linalg.eigh(moments)
+    # Directions that the sample hardly shows must not be blown up.
+    sizes = sizes.clamp(min=0) + sizes.mean() * (1e-4 + 0.1 * width / len(states))
+    constant = axes @ (axes.T @ states.mean(0, dtype=torch.float32).double() / sizes)
+    return (axes / (sizes * width).sqrt()).T.float(), constant.float()

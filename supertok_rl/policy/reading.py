@@ -1,0 +1,46 @@
+"""Runs a model over examples, a chunk of logits at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from supertok_rl.policy.examples import PROMPT, Example, padded
+from supertok_rl.policy.model import Model, final_states, finish_logits, rows_per_chunk
+from supertok_rl.progress import track
+
+_BATCH_TOKENS = 1024
+
+
+class Predictions(NamedTuple):
+    """The model's view of some response tokens, a row for each."""
+
+    states: Tensor
+    logits: Tensor
+    ids: Tensor  # the tokens that came
+    roles: Tensor
+    examples: Tensor  # which example each is from
+
+
+@torch.no_grad()
+def predict(model: Model, examples: Sequence[Example], description: str) -> Iterator[Predictions]:
+    head = model.get_output_embeddings()
+    for batch in track(_batches(examples), description):
+        ids = padded([examples[index].ids for index in batch], 0)
+        roles = padded([examples[index].roles for index in batch], PROMPT)[:, 1:]
+        scored = roles != PROMPT
+        states = final_states(model, ids[:, :-1])[scored]
+        labels = ids[:, 1:][scored], roles[scored], torch.tensor(batch)[scored.nonzero()[:, 0]]
+        columns = (column.to(head.weight.device) for column in (states, *labels))
+        for chunk, *rest in zip(*(column.split(rows_per_chunk(len(head.weight))) for column in columns), strict=True):
+            yield Predictions(chunk, finish_logits(model, head(chunk)), *rest)
+
+
+def _batches(examples: Sequence[Example]) -> list[list[int]]:
+    batches: list[list[int]] = []
+    for index in sorted(range(len(examples)), key=lambda index: -len(examples[index])):
+        if not batches or (len(batches[-1]) + 1) * len(examples[batches[-1][0]]) > _BATCH_TOKENS:
+            batches.append([])
+        batches[-1].append(index)
+    return batches

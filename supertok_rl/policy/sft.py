@@ -1,0 +1,119 @@
+"""Teaches an extended model to think in its supertokens."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike, atomic_folder, refuse_existing, write_json
+from supertok_rl.policy.checkpoints import Checkpoints, run_identity
+from supertok_rl.policy.decode_only import write_tokenizer
+from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, shuffle_key, training_traces
+from supertok_rl.policy.model import Model, check_supported, load_model, load_settings, resize, save_model
+from supertok_rl.policy.student import Student
+from supertok_rl.policy.training import train, training_arguments
+from supertok_rl.progress import say, track
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
+
+RECORD_FILE = "sft.json"
+
+
+def sft(
+    traces: TraceSource, model: PathLike, out: PathLike, config: ConfigLike = None, overwrite: bool = False
+) -> Path:
+    """Write to `out` a Hugging Face folder with everything merged. A run that was killed resumes when repeated."""
+    config, source, out = as_config(config), str(model), Path(out)
+    refuse_existing(out, overwrite)
+    if out.is_file() or (any(out.glob("*")) and not (out / RECORD_FILE).exists()):  # now, not after the training
+        raise InputError(f"{out} was not written by `sft`, so it is not replaced. Choose another --out.")
+    tokenizer = load_tokenizer(source)
+    if tokenizer.supertokens is None and not config.sft.control:
+        raise InputError(f"{source} has no supertokens. Run `supertok extend` first, or pass --control.")
+    table = None if config.sft.control else tokenizer.supertokens
+    arguments = training_arguments(config)
+    examples, counts = _examples(traces, tokenizer, table, _length_limit(source, config), config)
+
+    def starting_model() -> Model:
+        network = load_model(source, arguments.bf16)
+        if table is None and tokenizer.supertokens is not None:
+            resize(network, tokenizer.base_size)  # the control is a base model again
+        torch.manual_seed(config.seed)  # LoRA starts at random
+        return network
+
+    network = starting_model()
+    check_supported(network)
+    layout = f"{arguments.world_size} {arguments.distributed_state.distributed_type} {arguments.bf16}"
+    checkpoints = Checkpoints(out.resolve(), run_identity(network, examples, config, layout))
+    if arguments.should_save and (others := checkpoints.of_other_runs()):
+        say(
+            f"Not resuming {others[0]}: its settings, traces, model or processes differ. Delete it if it is not needed."
+        )
+    student = Student(network, table, config.sft)
+    trained: dict[str, Any] = {}
+    record: dict[str, Any] = {"steps": 0}
+    if student.trained():
+        trained, record = train(student, examples, arguments, checkpoints)
+    else:
+        say("With no supertokens these settings leave nothing to train, so the control is the base model.")
+    del student, network
+
+    if arguments.should_save:
+        # The trained copy may be sharded or wrapped, so what it learnt goes into a fresh one.
+        student = Student(starting_model(), table, config.sft)
+        student.load_state_dict(trained, strict=False)
+        with atomic_folder(out, overwrite, marker=RECORD_FILE) as folder:
+            save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
+            write_tokenizer(folder, source, tokenizer, table)
+            write_json(
+                folder / RECORD_FILE, {"model": source, "settings": asdict(config.sft), "traces": counts, **record}
+            )
+        checkpoints.discard()
+        say(f"Wrote {out} after {record['steps']:,} steps on {len(examples):,} traces.")
+    arguments.distributed_state.wait_for_everyone()
+    return out
+
+
+def _length_limit(source: str, config: Config) -> int:
+    context = getattr(load_settings(source).get_text_config(), "max_position_embeddings", None)
+    return min(config.sft.max_length, context or config.sft.max_length)
+
+
+def _examples(
+    traces: TraceSource, tokenizer: BaseTokenizer, table: Supertokens | None, limit: int, config: Config
+) -> tuple[list[Example], Counter[str]]:
+    """Chosen by their base ids, so that a run and its control get the same traces in the same order."""
+    maker = ExampleMaker(tokenizer)
+    counts = maker.counts
+
+    def fitting(examples: Iterable[Example]) -> Iterator[Example]:
+        for example in examples:
+            counts["too_long"] += len(example) > limit
+            if len(example) <= limit:
+                yield example
+
+    wanted = (t for t in training_traces(traces, config) if not (config.sft.only_correct and t.correct is False))
+    chosen = heapq.nsmallest(
+        config.sft.max_traces or 2**62,
+        fitting(maker.make_all(track(wanted, "Encoding traces"))),
+        key=lambda example: shuffle_key(example.ids.tobytes(), config.seed),
+    )
+    if not counts["read"]:
+        raise InputError("Every trace is marked wrong. Add correct ones, or set sft.only_correct=false.")
+    maker.report()
+    if counts["too_long"]:
+        lengths = f"{counts['too_long']:,} of {counts['read']:,} traces are longer than {limit:,} tokens"
+        fix = "Raise sft.max_length" if limit == config.sft.max_length else "That is the model's context"
+        if not chosen:
+            raise InputError(f"{lengths}, which leaves none. {fix}, or give shorter traces.")
+        say(f"{lengths} and were left out, not cut. {fix}.")
+    examples = [example.merged(table) for example in chosen]
+    counts["used"] = len(examples)
+    counts["base_tokens"], counts["tokens"] = sum(map(len, chosen)), sum(map(len, examples))
+    return examples, counts

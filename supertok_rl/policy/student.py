@@ -1,0 +1,115 @@
+"""The model as SFT sees it: what trains in each mode, the loss, and the merge back into a plain model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from supertok_rl.config.policy import SftConfig
+from supertok_rl.policy.loss import chunked_sum
+from supertok_rl.policy.model import (
+    Model,
+    decoder_layers,
+    final_states,
+    finish_logits,
+    rows_per_chunk,
+    shift_embeddings,
+    typical_entry,
+    untie,
+)
+from supertok_rl.vocab.table import Supertokens
+
+IGNORED = -100  # the label of prompts and padding
+_LEARNING_RATES = {"lora": 2e-4, "layers": 5e-5, "full": 1e-5, "rows": 0.0}
+
+
+class Student(nn.Module):
+    """Unless everything trains, the new rows learn as float32 shifts beside the frozen matrices.
+
+    The optimiser then holds no state for old rows, and cannot move them.
+    """
+
+    def __init__(self, model: Model, table: Supertokens | None, settings: SftConfig) -> None:
+        super().__init__()
+        self.model, self.settings = model, settings
+        self.new = slice(0, 0) if table is None else slice(table.first_id, table.first_id + len(table))
+        self._no_split_modules = sorted({type(layer).__name__ for layer in decoder_layers(model)})  # FSDP's units
+        self.shifts = nn.ParameterDict()
+        self._hooks: list[Any] = []
+        if table is not None:
+            untie(model)
+        if table is not None and settings.mode != "full":
+            for name, matrix in self._matrices().items():
+                self.shifts[name] = torch.zeros_like(matrix[self.new], dtype=torch.float32)
+            self._hooks.append(model.get_input_embeddings().register_forward_hook(self._shift_inputs))
+        self._adapters: list[Any] = []  # a list, so that the model is not registered a second time
+        self._unfreeze()
+
+    def _matrices(self) -> dict[str, Tensor]:
+        return {"input": self.model.get_input_embeddings().weight, "output": self.model.get_output_embeddings().weight}
+
+    def _shift_inputs(self, embedding: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
+        return shift_embeddings(embedding, inputs[0], embedded, self.new.start, self.shifts["input"])
+
+    def _unfreeze(self) -> None:
+        settings, layers = self.settings, decoder_layers(self.model)
+        if settings.mode == "full":
+            self.model.requires_grad_(True)
+        elif settings.mode == "layers":
+            layers[: settings.first_layers].requires_grad_(True)
+            layers[max(0, len(layers) - settings.last_layers) :].requires_grad_(True)
+        elif settings.mode == "lora":
+            from peft import LoraConfig, get_peft_model
+
+            lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear")
+            self._adapters.append(get_peft_model(self.model, lora))
+        for parameter in self.trained().values():  # an update is often below bf16's precision
+            parameter.data = parameter.data.float()
+
+    def trained(self) -> dict[str, nn.Parameter]:
+        return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        settings, matrices = self.settings, self._matrices()
+        rate = _LEARNING_RATES[settings.mode] if settings.learning_rate is None else settings.learning_rate
+        rest = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        groups = [
+            {"params": [p for p in rest if p.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay},
+            {"params": [p for p in rest if p.ndim <= 1], "lr": rate},
+            *(
+                {"params": [shift], "lr": settings.rows_learning_rate * typical_entry(matrices[name])}
+                for name, shift in self.shifts.items()
+            ),
+        ]
+        return [group for group in groups if group["params"]]
+
+    def forward(self, input_ids: Tensor, labels: Tensor, in_answer: Tensor, **batch: Any) -> dict[str, Tensor]:
+        """`labels[b, t]` is the token after `input_ids[b, t]`. The Trainer gives the count over the whole step."""
+        scored = labels != IGNORED
+        states, labels, in_answer = final_states(self.model, input_ids)[scored], labels[scored], in_answer[scored]
+        head = self.model.get_output_embeddings()
+
+        def loss_of(chunk: slice, states: Tensor, weight: Tensor, *rest: Tensor) -> Tensor:
+            logits = nn.functional.linear(states, weight, None if head.bias is None else rest[0])
+            if self.shifts:
+                logits[:, self.new] += nn.functional.linear(states, rest[-1]).to(logits.dtype)
+            log_probs = finish_logits(self.model, logits).log_softmax(1)
+            loss = nn.functional.nll_loss(log_probs, labels[chunk], reduction="sum")
+            if self.new.stop and self.settings.leak_weight and in_answer[chunk].any():
+                leaked = log_probs[:, self.new][in_answer[chunk]].exp().sum(1).clamp(max=1 - 1e-6)
+                loss = loss - self.settings.leak_weight * torch.log1p(-leaked).sum()
+            return loss
+
+        weights = [head.weight, head.bias, self.shifts.get("output")]
+        total = chunked_sum(loss_of, states, [w for w in weights if w is not None], rows_per_chunk(len(head.weight)))
+        return {"loss": total / batch.get("num_items_in_batch", len(labels))}
+
+    @torch.no_grad()
+    def merged(self) -> Model:
+        """The plain model with all that was learnt. The student is spent after this."""
+        for hook in self._hooks:
+            hook.remove()
+        for name, shift in self.shifts.items():
+            matrix = self._matrices()[name]
+            matrix[self.new] = (matrix[self.new].float() + shift).to(matrix.dtype)
+        return self._adapters[0].merge_and_unload() if self._adapters else self.model
