@@ -23,29 +23,29 @@ def _default_transitions() -> dict[str, dict[str, float]]:
 class MovesConfig:
     cues: str | None = None  # a cue table to use in place of the built-in one
     prompt_opens_thinking: bool | None = None  # unset: the prompt decides, else the tokenizer's chat template
-    # from -> to -> weight. A transition with a weight is part of a confusion cycle.
+    # from -> to -> weight. A positive weight marks part of a confusion cycle; a negative one earns a refund.
     transitions: dict[str, dict[str, float]] = field(default_factory=_default_transitions)
-    settle_words: int = 60  # new words after which a doubt is over; a transition's weight fades to 0 over them
+    settle_words: int = 50  # new words after which a doubt is over; a transition's weight fades to 0 over them
     recovery_words: int = 6  # new words that a strategy shift or verification needs to be a recovery
     relapse_words: int = 20  # doubt that resumes within this many words of a recovery's cue cancels it
-    loop_words: int = 12  # words said twice before, in one run of repeats, that show as a cycle
+    loop_words: int = 12  # a run of this many words said twice before, or twice as many said once, is a cycle
 
     def __post_init__(self) -> None:
         for source, row in self.transitions.items():
             check_choice("a row of moves.transitions", source, CATEGORIES)
             for target, weight in row.items():
                 check_choice(f"a key of moves.transitions.{source}", target, CATEGORIES)
-                check_range(f"moves.transitions.{source}.{target}", weight, 0, 1000)
+                check_range(f"moves.transitions.{source}.{target}", weight, -1000, 1000)
         for key in ("settle_words", "recovery_words", "relapse_words", "loop_words"):
             check_range(f"moves.{key}", getattr(self, key), 1)
 
 
 @dataclass
 class RewardConfig:
-    # The three terms. 0 switches one off.
-    length: float = 1.0  # the price of a step
-    confusion: float = 1.0  # scales the surcharges for repeats, transitions and being stopped
-    recovery: float = 1.0  # scales the refund
+    # The weight of each term. 0 switches it off.
+    length: float = 1.0  # every step
+    confusion: float = 1.0  # repeats, transitions among doubts, and being stopped
+    recovery: float = 1.0  # the refund for doubt that was resolved
 
     length_scale: float = 4096.0  # the bill that scores halfway between floor and 1; `calibrate` writes it
     floor: float = 0.5  # no correct answer scores below this
@@ -53,6 +53,7 @@ class RewardConfig:
     restate_cost: float = 0.25  # extra steps for a word that was said once before; free in the answer
     transition_cost: float = 12.0  # extra steps for a transition of weight 1
     transition_cap: float = 0.06  # transitions add at most this share to the bill, so hiding cues gains little
+    refund_rate: float = 0.5  # steps refunded for each new word of a recovery, up to this share of the doubt it ends
     refund_cap: float = 0.04  # recoveries take at most this share off it, so faking them gains little
     stopped_cost: float = 0.1  # share added to the bill of a rollout that the detector stopped
     unfinished: str = "wrong"  # cut-off rollouts: wrong | skip (left out of the group) | grade (the floor, if right)
@@ -73,6 +74,7 @@ class RewardConfig:
             check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
         check_range("reward.length_scale", self.length_scale, 1, 1e9)
         check_range("reward.floor", self.floor, 0.01, 1)
+        check_range("reward.refund_rate", self.refund_rate, 0, 1)
         check_range("reward.refund_cap", self.refund_cap, 0, 0.9)
         check_range("reward.pass_mark", self.pass_mark, -1e9, 1e9)
         check_range("reward.grader_timeout", self.grader_timeout, 0.01, 86400)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 # A stream's zone. Text before any tag may still turn out to be thinking, if a closing tag follows.
 UNTAGGED, THINKING, ANSWER = 0, 1, 2
 # What separates a word from the one before.
-SPACE, SENTENCE, PARAGRAPH = 0, 1, 2
+SPACE, SENTENCE, LINE, PARAGRAPH = 0, 1, 2, 3
 # Kinds of character. In scripts without spaces, each character stands alone as a word.
-GAP, STOP, NEWLINE, LETTER, ALONE = 0, 1, 2, 3, 4
+SYMBOL, BLANK, STOP, NEWLINE, LETTER, ALONE = 0, 1, 2, 3, 4, 5
 NO_MOVE = -1
 
 MAX_CUE_WORDS = 8
@@ -27,6 +27,16 @@ CUE_MIX = 0x01000193
 _MAX_WORD_BYTES = 32
 _MAX_GAP = 48
 _MEMORY_BITS = 16
+# A gap so far (row) and the next character's kind (column) give the gap now. Only a blank line ends a paragraph.
+_WIDENED = np.array(
+    [
+        [SPACE, SPACE, SENTENCE, LINE, SPACE, SPACE],
+        [SENTENCE, SENTENCE, SENTENCE, LINE, SENTENCE, SENTENCE],
+        [SENTENCE, LINE, SENTENCE, PARAGRAPH, LINE, LINE],
+        [PARAGRAPH] * 6,
+    ],
+    np.uint8,
+)
 
 WORD = np.dtype(
     [
@@ -64,8 +74,7 @@ STREAM = np.dtype(
         ("word_kind", "i8"),
         ("initial", "u8"),
         ("gap_length", "i8"),
-        ("stops", "i8"),
-        ("newlines", "i8"),
+        ("gap", "u8"),
         ("run", "i8"),
         ("move", "i8"),  # 1 + index into CATEGORIES, or 0
         ("cue", "i8"),
@@ -129,8 +138,7 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
             gap_length = gap_length + 1 if kind < LETTER else 0
             if gap_length == _MAX_GAP:
                 kind, gap_length = ALONE, 0
-            stream.stops += kind == STOP
-            stream.newlines += kind == NEWLINE
+            stream.gap = _WIDENED[stream.gap, uint64(kind)]
             word_kind = kind if kind >= LETTER else 0
             word_start, stream.initial = character_start, code
             word_hash = (uint64(tables.folded[code]) + uint64(1)) * uint64(0xD6E8FEB86659FD93)
@@ -149,7 +157,7 @@ def room_for(byte_count: int) -> int:
 
 @njit(cache=True, nogil=True)
 def _decode(stream: np.record, byte: int, bytes_due: int, position: int) -> int:
-    """Take one byte of a multi-byte character, and return how many are still due. Broken ones read as a gap."""
+    """Take one byte of a multi-byte character, and return how many are still due. Broken ones read as symbols."""
     if byte >= 0xC0:
         bytes_due = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
         stream.code, stream.character_start = byte & (0x3F >> bytes_due), position
@@ -169,14 +177,14 @@ def _take_tag(stream: np.record, style: int, start: int, end: int) -> None:
             stream.zone, stream.style, stream.closed_at, stream.answer_at = ANSWER, -style, start, end
         elif style > 0 and (stream.zone == UNTAGGED or (stream.words == 0 and stream.opened_at == 0)):
             stream.zone, stream.style, stream.opened_at = THINKING, style, end
-    stream.newlines += 2
+    stream.gap = PARAGRAPH
 
 
 @njit(cache=True, nogil=True, inline="always")
 def _take_word(tables: np.record, stream: np.record, word: np.record, key: int) -> None:
     index = stream.words
-    gap = PARAGRAPH if stream.newlines > 1 or index == 0 else SENTENCE if stream.newlines + stream.stops else SPACE
-    stream.stops = stream.newlines = 0
+    gap = np.int64(stream.gap) if index else PARAGRAPH
+    stream.gap = SPACE
     stream.sentence_start = index if gap else stream.sentence_start
     stream.move = 0 if gap == PARAGRAPH else stream.move
     # In "Okay, so", the second cue opens the sentence as much as the first.

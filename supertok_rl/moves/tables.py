@@ -78,6 +78,7 @@ def _add_characters(tables: Record) -> None:
         for first, last in ranges:
             tables["kind"][first : last + 1] = kind
     tables["kind"][[ord(stop) for stop in ".?!:;—…。？！：；"]] = reader.STOP
+    tables["kind"][[ord(blank) for blank in " \t\r"]] = reader.BLANK
     tables["kind"][ord("\n")] = reader.NEWLINE
     tables["folded"][:] = np.arange(reader.CHARACTERS)
     tables["folded"][:_CASED_BELOW] = [ord(chr(code).lower()[0]) for code in range(_CASED_BELOW)]

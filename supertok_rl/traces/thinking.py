@@ -1,7 +1,9 @@
 """Where thinking starts and ends, in each model family's delimiters."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ THINK = STYLES[0]
 OPENINGS = {style.opening: style for style in STYLES}
 CLOSINGS = {closing: style for style in STYLES for closing in style.closings}
 
+_PROMPT_END_IDS = 48
 _TAG = re.compile("|".join(map(re.escape, [*OPENINGS, *CLOSINGS])))
 
 
@@ -64,6 +67,23 @@ def opens_thinking(prompt: str | None) -> bool:
 def closes_thinking(prompt: str | None) -> bool:
     """The prompt ends with a closed block, as templates write it when thinking is switched off."""
     return (prompt or "").rstrip().endswith(tuple(CLOSINGS))
+
+
+def prompt_opening(prompt: Any, tokenizer: Any = None, setting: bool | None = None) -> bool | Style:
+    """Whether a response starts inside its thinking, and in which style if the prompt shows it.
+
+    Prompt ids are what the model saw, so they decide. Text may be the bare question, so the tokenizer's chat
+    template speaks for it. `setting` is `moves.prompt_opens_thinking`, which overrules both.
+    """
+    are_ids = not isinstance(prompt, str | None) and len(prompt) > 0 and not isinstance(prompt[0], Mapping)
+    if are_ids:
+        prompt = tokenizer.decode(prompt[-_PROMPT_END_IDS:])
+    text = prompt if isinstance(prompt, str) else None
+    if setting is not None:
+        return setting and (opening_style(text) or True)
+    return opening_style(text) or bool(
+        not are_ids and tokenizer is not None and not closes_thinking(text) and tokenizer.opens_thinking
+    )
 
 
 def split_thinking(response: str, prompt: str | None = None, *, opened: bool | Style = False) -> Thinking:

@@ -1,0 +1,62 @@
+"""Other projects' rewards, written from their published formulas, to measure ours beside.
+
+Each group reward takes one problem's rollouts and returns a reward for each.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+# Our reading of ARLCP's list (arXiv 2602.12113).
+KEYWORDS = (
+    *("wait", "alternatively", "hold on", "another thought", "verify", "think again", "but"),
+    *("however", "alternative", "check", "double-check", "oh", "hmm"),
+)
+KEYWORD = re.compile(rf"\b(?:{'|'.join(sorted(KEYWORDS, key=len, reverse=True))})\b", re.IGNORECASE)
+
+
+def keyword_count(text: str) -> int:
+    return len(KEYWORD.findall(text))
+
+
+def keyword_reward(text: str, correct: bool = True, cost: float = 0.002) -> float:
+    """The simplest keyword reward: a fixed cost for each."""
+    return correct * (1 - cost * keyword_count(text))
+
+
+def arlcp_rewards(
+    correct: Sequence[bool], lengths: Sequence[int], keywords: Sequence[int], tiers: tuple[int, int] = (40, 80)
+) -> list[float]:
+    """acc * (1 - a * sigmoid(z of keywords) - (0.2 - a) * sigmoid(z of length)), z among the correct rollouts.
+
+    `a` is 0.05, 0.10 or 0.15, by which of `tiers` the rollout's keyword count is past.
+    """
+    right = np.asarray(correct, bool)
+    if not right.any():
+        return [0.0] * len(right)
+
+    def squashed(values: Sequence[int]) -> np.ndarray:
+        array = np.asarray(values, float)
+        z = (array - array[right].mean()) / (array[right].std() or 1.0)
+        return (1 + np.tanh(z / 2)) / 2
+
+    weight = 0.05 * (1 + np.searchsorted(tiers, keywords))
+    return (right * (1 - weight * squashed(keywords) - (0.2 - weight) * squashed(lengths))).tolist()
+
+
+def dler_rewards(correct: Sequence[bool], lengths: Sequence[int], limit: int) -> list[float]:
+    """DLER (arXiv 2510.15110): accuracy, and nothing past a length limit."""
+    return [float(right and length <= limit) for right, length in zip(correct, lengths, strict=True)]
+
+
+def kimi_rewards(correct: Sequence[bool], lengths: Sequence[int]) -> list[float]:
+    """Kimi k1.5: accuracy plus a length term from +0.5 to -0.5, of which a wrong answer gets only the loss."""
+    shortest, spread = min(lengths), max(lengths) - min(lengths)
+    terms = [0.5 - (length - shortest) / spread if spread else 0.0 for length in lengths]
+    return [1 + term if right else min(0.0, term) for right, term in zip(correct, terms, strict=True)]
+
+
+def keywords_and_trigrams(tokenizer, ids: Sequence[int]) -> tuple[int, int]:
+    """The work that a keyword reward and a repetition penalty do together, with a `tokenizers.Tokenizer`."""
+    return keyword_count(tokenizer.decode(ids)), len(set(zip(ids, ids[1:], ids[2:], strict=False)))

@@ -1,0 +1,4 @@
+# Correct answers are ranked by decoding steps alone: the baseline to compare the other terms with.
+reward:
+  confusion: 0
+  recovery: 0

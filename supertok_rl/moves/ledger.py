@@ -1,0 +1,162 @@
+"""From the reader's words to moves, priced transitions, recoveries and cycles."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from supertok_rl.config.reward import CATEGORIES, DOUBT, RECOVERY
+from supertok_rl.moves.reader import ANSWER, PARAGRAPH
+
+_DOUBTS = len(DOUBT)  # CATEGORIES starts with the doubts, then the recoveries
+_RECOVERIES = _DOUBTS + len(RECOVERY)
+
+RULES = np.dtype(
+    [
+        ("weights", "f8", (len(CATEGORIES), len(CATEGORIES))),
+        ("settle_words", "i8"),
+        ("recovery_words", "i8"),
+        ("relapse_words", "i8"),
+        ("loop_words", "i8"),
+    ]
+)
+
+# Positions count words, and ends are exclusive.
+MOVE = np.dtype(
+    [
+        ("first", "i4"),
+        ("cue_end", "i4"),
+        ("end", "i4"),
+        ("category", "i4"),
+        ("sentence", "i4"),
+        ("new_before", "i4"),  # new words in the response before its cue ended
+        ("source", "i4"),  # the move that its transition is weighed from
+        ("weight", "f4"),  # that weight, faded
+        ("doubt_first", "i4"),  # of a recovery: where the doubt that it ends began; else -1
+        ("recovery_end", "i4"),
+    ]
+)
+
+TALLY = np.dtype(
+    [
+        ("thinking_words", "i8"),  # words before the answer
+        ("restated", "i8"),  # words before the answer that were said once before
+        ("repeated", "i8"),  # words anywhere that were said twice or more before
+        ("transitions", "i8"),
+        ("confusion_weight", "f8"),
+        ("productive_weight", "f8"),  # from the table's negative entries
+        ("recoveries", "i8"),
+        ("recovered_words", "i8"),  # for each recovery, the smaller of its new words and the doubt's words
+    ]
+)
+
+
+@njit(cache=True, nogil=True)
+def follow(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> int:
+    """Fill `moves`, which needs a row for each word, and a zeroed `tally`. Returns how many moves there are."""
+    count = _find_moves(words, moves, tally)
+    _weigh_transitions(rules, moves[:count], tally)
+    _find_recoveries(rules, words, moves[:count], tally)
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> int:
+    count = new = sentence = thinking_words = restated = repeated = 0
+    running = False
+    for index, word in enumerate(words):
+        before_answer = word.zone != ANSWER
+        thinking_words += before_answer
+        restated += before_answer & (word.times == 1)
+        repeated += word.times > 1
+        new += word.times == 0
+        sentence += word.gap > 0
+        if word.gap == PARAGRAPH and running:
+            moves[count - 1].end, running = index, False
+        if word.cue_words:
+            first = index + 1 - word.cue_words
+            if running and first < moves[count - 1].cue_end:  # a higher cue took over the last one's words
+                count -= 1
+                first = min(first, moves[count].first)
+            elif running:
+                moves[count - 1].end = first
+            move = moves[count]
+            move.first, move.cue_end, move.end, move.category = first, index + 1, len(words), word.move
+            move.sentence, move.new_before, move.source, move.weight, move.doubt_first = sentence, new, -1, 0, -1
+            count, running = count + 1, True
+    tally.thinking_words, tally.restated, tally.repeated = thinking_words, restated, repeated
+    return count
+
+
+@njit(cache=True, nogil=True)
+def _faded_weight(rules: np.record, source: np.record, move: np.record) -> float:
+    weight = rules.weights[source.category, move.category]
+    if weight > 0 and source.sentence == move.sentence:  # "Hmm, but maybe" is one doubt
+        return 0.0
+    return weight * max(0.0, 1 - (move.new_before - source.new_before) / rules.settle_words)
+
+
+@njit(cache=True, nogil=True)
+def _weigh_transitions(rules: np.record, moves: NDArray[np.void], tally: np.record) -> None:
+    """A move follows the one before it, and also the last doubt. So only new content ends a cycle, never a cue."""
+    doubt = -1
+    for index in range(1, len(moves)):
+        move = moves[index]
+        if moves[index - 1].category < _DOUBTS:
+            doubt = index - 1
+        move.source, move.weight = index - 1, _faded_weight(rules, moves[index - 1], move)
+        if doubt >= 0 and _faded_weight(rules, moves[doubt], move) > max(move.weight, 0):
+            move.source, move.weight = doubt, _faded_weight(rules, moves[doubt], move)
+        tally.transitions += move.weight > 0
+        tally.confusion_weight += max(move.weight, 0)
+        tally.productive_weight -= min(move.weight, 0)
+
+
+@njit(cache=True, nogil=True)
+def _find_recoveries(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> None:
+    doubt_first, doubt_end, doubt_words = -1, 0, 0
+    for index, move in enumerate(moves):
+        if move.first - doubt_end > rules.settle_words:
+            doubt_first = -1
+        if move.category < _DOUBTS:
+            if doubt_first < 0:
+                doubt_first, doubt_words = move.first, 0
+            doubt_end = move.end
+            doubt_words += move.end - move.first
+        elif move.category < _RECOVERIES and doubt_first >= 0:
+            end = _recovery_end(rules, moves, index, tally.thinking_words)
+            new = 0
+            for word in words[move.cue_end : max(end, move.cue_end)]:
+                new += word.times == 0
+            if new >= rules.recovery_words:
+                move.doubt_first, move.recovery_end, doubt_first = doubt_first, end, -1
+                tally.recoveries += 1
+                # Counted from the threshold, so that no one word earns more than it costs.
+                tally.recovered_words += min(doubt_words, new - rules.recovery_words + 1)
+
+
+@njit(cache=True, nogil=True)
+def _recovery_end(rules: np.record, moves: NDArray[np.void], index: int, thinking_words: int) -> int:
+    """Its work runs on past other cues and paragraphs, up to the next doubt. 0 if that doubt cancels it."""
+    start = moves[index].cue_end
+    end = min(start + rules.settle_words, thinking_words)
+    for later in moves[index + 1 :]:
+        if later.first >= start + max(rules.settle_words, rules.relapse_words):
+            break
+        if later.category < _DOUBTS:
+            return 0 if later.first - start < rules.relapse_words or later.weight > 0 else min(end, later.first)
+    return end
+
+
+@njit(cache=True, nogil=True)
+def mark_cycles(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], marks: NDArray[np.bool_]) -> None:
+    """Set `marks` for each word in a confusion cycle: between weighted moves, or in a long run of repeats."""
+    marked_to = 0
+    for move in moves:
+        if move.weight > 0:
+            marks[max(moves[move.source].first, marked_to) : move.end] = True
+            marked_to = move.end
+    staleness = 0
+    for index, word in enumerate(words):
+        staleness = staleness + min(word.times, 2) if word.times else 0
+        if staleness >= 2 * rules.loop_words and (index + 1 == len(words) or words[index + 1].times == 0):
+            marks[index + 1 - word.run : index + 1] = True

@@ -1,0 +1,29 @@
+"""Stored traces as the rows that `supertok score` prints."""
+
+from collections.abc import Iterable, Iterator
+
+from supertok_rl.progress import say, track
+from supertok_rl.reward.advantages import batch_advantages
+from supertok_rl.reward.api import Reward
+from supertok_rl.reward.grading import batches
+from supertok_rl.reward.score import Score
+from supertok_rl.traces.record import Trace
+
+
+def score_rows(reward: Reward, traces: Iterable[Trace]) -> Iterator[dict[str, float]]:
+    """Each score's fields and its advantage. A group may be spread over the input, so all are scored first."""
+    scores: list[Score] = []
+    groups: list[int] = []
+    numbers: dict[str, int] = {}
+    for batch in batches(track(traces, "Scoring")):
+        scores += reward.score_traces(batch)
+        groups += [numbers.setdefault(trace.group, len(numbers)) for trace in batch]
+    if ungraded := sum(bool(score.grader_error) for score in scores):
+        say(
+            f"{ungraded:,} of {len(scores):,} traces could not be graded, so they score 0 with grader_error set. "
+            "Each needs `correct`, or a `ground_truth` that the grader or reward.verifier can check."
+        )
+    if unfinished := sum(bool(score.truncated) for score in scores):
+        say(f"{unfinished:,} of {len(scores):,} traces were cut off or never closed their thinking.")
+    for score, advantage in zip(scores, batch_advantages(scores, groups, reward.config), strict=True):
+        yield score.as_dict() | {"advantage": advantage}

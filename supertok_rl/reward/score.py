@@ -1,0 +1,105 @@
+"""The record that every host logs, and the formula behind it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from supertok_rl.config.reward import RewardConfig
+
+if TYPE_CHECKING:
+    from supertok_rl.moves.reading import Reading
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """Every sample has every field, as a float. No name holds `min`, `max` or `sum`, which verl would act on."""
+
+    score: float  # acc * (1 - length - confusion + recovery)
+    acc: float
+    length: float = 0.0
+    confusion: float = 0.0
+    recovery: float = 0.0
+    steps: float = 0.0  # decoding steps of the whole response
+    thinking_steps: float = 0.0
+    supertokens: float = 0.0  # steps that are supertokens
+    repeat_share: float = 0.0  # of its words, those said twice or more before
+    transitions: float = 0.0  # from doubt to doubt
+    recoveries: float = 0.0
+    truncated: float = 0.0  # cut off, or its thinking never closed
+    stopped: float = 0.0
+    empty_thinking: float = 0.0
+    unknown_ids: float = 0.0
+    grader_error: float = 0.0  # for any reason, the next two included
+    grader_timeout: float = 0.0
+    bad_gold: float = 0.0
+    skipped: float = 0.0  # unfinished, under reward.unfinished=skip
+
+    @property
+    def left_out(self) -> bool:
+        """It gets no advantage, and does not count towards its group's."""
+        return bool(self.grader_error or self.skipped)
+
+    def __float__(self) -> float:
+        return float(self.score)
+
+    def as_dict(self) -> dict[str, float]:
+        return {name: float(getattr(self, name)) for name in FIELDS}
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> "Score":
+        """Keys that are not fields are ignored, since hosts add their own."""
+        return cls(**{name: float(row[name]) for name in FIELDS if name in row})
+
+
+FIELDS: tuple[str, ...] = Score.__match_args__
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    """What a response costs, in steps."""
+
+    steps: float
+    repeats: float
+    transitions: float
+    stop: float
+    refund: float
+
+    @classmethod
+    def of(cls, reading: "Reading", steps: float, settings: RewardConfig, stopped: bool = False) -> "Bill":
+        _, restated, repeated, _, confusing, productive, _, recovered_words = reading.tally.item()
+        refund = settings.refund_rate * recovered_words + settings.transition_cost * productive
+        return cls(
+            steps,
+            settings.restate_cost * restated + settings.repeat_cost * repeated,
+            _capped(settings.transition_cost * confusing, settings.transition_cap * steps),
+            settings.stopped_cost * steps * stopped,
+            _capped(refund, settings.refund_cap * steps),
+        )
+
+    def terms(self, settings: RewardConfig) -> tuple[float, float, float]:
+        """Length, confusion and recovery: what each part of the bill adds to the cost of the parts before it."""
+        charged = self.steps + self.repeats + self.transitions + self.stop
+        plain, confused, refunded = (_cost(bill, settings) for bill in (self.steps, charged, charged - self.refund))
+        return (
+            settings.length * plain,
+            settings.confusion * (confused - plain),
+            settings.recovery * (confused - refunded),
+        )
+
+
+def correct_score(terms: tuple[float, float, float], settings: RewardConfig) -> float:
+    """The score of a right answer. Only weights other than 1 can reach the limits."""
+    length, confusion, recovery = terms
+    return min(max(1 - length - confusion + recovery, settings.floor), 1.0)
+
+
+def _capped(amount: float, cap: float) -> float:
+    """Smooth, so that one more transition or recovery always counts for something."""
+    return cap * math.tanh(amount / cap) if cap else 0.0
+
+
+def _cost(bill: float, settings: RewardConfig) -> float:
+    """With the square root, a 10% cut is worth about the same over a hundredfold range of lengths."""
+    root = math.sqrt(bill)
+    return (1 - settings.floor) * root / (root + math.sqrt(settings.length_scale))

@@ -1,0 +1,93 @@
+"""The user's own verifier: loading it, calling it, and reading its result."""
+
+import asyncio
+import inspect
+import math
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial, reduce
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from supertok_rl.errors import ConfigError
+
+Verifier = Callable[..., Any]
+
+_USUAL = ("data_source", "solution_str", "ground_truth", "extra_info")
+_RESULT_KEYS = ("acc", "correct", "score", "reward")
+
+
+def locate(spec: str) -> str:
+    """The same `module:function` or `file.py:function`, checked without running it, and with an absolute path."""
+    place, _, name = spec.rpartition(":")
+    if place.endswith(".py"):
+        path = Path(place).expanduser().resolve()
+        if not path.is_file():
+            raise ConfigError(f"reward.verifier: there is no file {path}.")
+        return f"{path}:{name}"
+    package = place.partition(".")[0]
+    if package == "__main__":
+        raise ConfigError("reward.verifier cannot be in the running script. Move it to a file of its own.")
+    if not package or (package not in sys.modules and find_spec(package) is None):
+        if package and Path(f"{place.replace('.', '/')}.py").is_file():
+            return locate(f"{place.replace('.', '/')}.py:{name}")
+        raise ConfigError(f"reward.verifier: no module {place} can be imported. Install it, or give file.py:{name}.")
+    return spec
+
+
+def prepare(spec: str) -> Callable[[dict[str, Any], dict[str, Any]], float]:
+    """Runs once in each worker."""
+    place, _, name = spec.rpartition(":")
+    module = _run_file(Path(place)) if place.endswith(".py") else import_module(place)
+    verifier = reduce(getattr, name.split("."), module)
+    if not callable(verifier):
+        raise TypeError(f"{name} is not a function")
+    return partial(call, verifier)
+
+
+def call(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> float:
+    """It gets those of the `offered` arguments that it names, and all of `extra`."""
+    parameters = inspect.signature(verifier).parameters.values()
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    names = {parameter.name for parameter in parameters}
+    required = [
+        parameter.name
+        for parameter in parameters
+        if parameter.default is parameter.empty
+        and parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        and parameter.name not in extra
+    ]
+    positional = [offered["solution_str"], offered["ground_truth"]] if len(required) == 2 else []
+    # In check(answer, gold) or check(response, answer), the names are its own and not ours.
+    if positional and not set(required) <= offered.keys():
+        result = verifier(*positional, **extra)
+    else:
+        named = {key: value for key, value in offered.items() if key in names or (takes_any and key in _USUAL)}
+        result = verifier(**named | extra)
+    return number_of(asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result)
+
+
+def number_of(result: Any) -> float:
+    """A bool or number as it is; a dict's `acc`, `correct`, `score` or `reward`; a list's first item."""
+    value = result
+    if isinstance(value, list | tuple) and value:
+        value = value[0]
+    if isinstance(value, Mapping):
+        value = next((value[key] for key in _RESULT_KEYS if value.get(key) is not None), None)
+    if not hasattr(value, "__float__") or math.isnan(number := float(value)):
+        raise ValueError(f"{str(result)[:80]} is not a number, or a dict with one of: {', '.join(_RESULT_KEYS)}")
+    return number
+
+
+async def _awaited(result: Any) -> Any:
+    return await result
+
+
+def _run_file(path: Path) -> Any:
+    sys.path.append(str(path.parent))  # for the files beside it
+    spec: Any = spec_from_file_location("supertok_verifier", path)
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
