@@ -142,7 +142,7 @@ def _not_json(error: ValueError, start: int) -> BadRow:
     if isinstance(error, json.JSONDecodeError):
         if "\0" in error.doc[start : start + 4]:
             return BadRow(_NOT_UTF8)
-        reason = "it ends too early" if _ran_out(error) else f"{error.msg} at character {error.pos - start + 1}"
+        reason = f"{error.msg.removesuffix(' at')} at character {error.pos - start + 1}"
     return BadRow(f"it is not valid JSON ({reason}). Mend or remove the row; JSON Lines, JSON and Parquet are read.")
 
 

@@ -82,6 +82,8 @@ def as_ground_truth(value: Any, field: str) -> str | None:
 
 
 def as_ids(value: Any, field: str) -> list[int]:
+    if isinstance(value, list) and value and isinstance(value[0], float):  # as a table library may have stored them
+        value = [int(item) if isinstance(item, float) and item.is_integer() else item for item in value]
     return _as_numbers(value, field, "I", "a list of token ids")
 
 

@@ -131,6 +131,11 @@ def test_a_shaped_score_is_never_correctness(saved, column):
         read(path, columns={"correct": column})
 
 
+def test_ids_stored_as_whole_floats_are_ids(saved):
+    (row,) = read(saved([{"response": "R", "token_ids": [1.0, 2.0]}]))
+    assert repr(row["token_ids"]) == "[1, 2]"
+
+
 def test_half_a_surrogate_pair_keeps_its_place(saved):
     assert read(saved([{"response": "a\ud83db🙂"}] * 2)) == [{"response": "a?b🙂"}] * 2
 
