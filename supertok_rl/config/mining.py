@@ -18,11 +18,11 @@ class MiningConfig:
     size: int | None = None
     max_size: int = 4096
     # Uses in the mined traces that a phrase needs for SFT to learn it. A given `size` is filled below this too.
-    min_count: int = 8
+    min_count: int = 6
     # Base ids in one supertoken, at most.
     max_ids: int = 12
     # Bits that the table may hide per removed token, as a share of an average token's. Null means no limit.
-    bits_budget: float | None = 0.45
+    bits_budget: float | None = 0.5
     # `auto` takes the traces' logprobs, else the scorer, else corpus statistics.
     surprisal: str = "auto"
     # A causal language model (hub name or folder) that measures surprisal.

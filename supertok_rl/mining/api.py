@@ -1,7 +1,7 @@
 """From traces to a table of supertokens and its summary."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import islice
@@ -87,7 +87,7 @@ def mine_and_summarize(
         voting, held_out, surprisal = add_surprisal(
             without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
         )
-        ranked, sizes = _run_both_rules(sample, voting, base, settings)
+        ranked, sizes = _run_both_rules(sample, voting, base, settings, surprisal.budget_bits)
         phrases = ranked[settings.rule][: sizes[settings.rule]]
         if not phrases:
             raise InputError(
@@ -132,13 +132,19 @@ def _as_traces(source: TraceSource, config: Config) -> Iterator[Trace]:
 
 
 def _run_both_rules(
-    sample: Sample, voting: Sample, tokenizer: BaseTokenizer, settings: MiningConfig
+    sample: Sample, voting: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, budget: float | None
 ) -> tuple[dict[str, list[Phrase]], dict[str, int]]:
     """Each rule's phrases, best first, and how many make its table. The baseline's run on, for its curve."""
     min_votes = min(settings.min_count, _MIN_VOTES_TO_FILL) if settings.size else settings.min_count
-    ours = entropy_phrases(voting, tokenizer, settings, settings.size or settings.max_size, min_votes)
+    size = settings.size or settings.max_size
     paper_size = (settings.rule == "paper" and settings.size) or PAPER_SIZE
-    baseline = list(islice(paper_phrases(sample, tokenizer, _MIN_VOTES_TO_FILL), max(paper_size, len(ours))))
+    rules: list[Callable[[], list[Phrase]]] = [
+        lambda: entropy_phrases(
+            voting, tokenizer, size=size, max_ids=settings.max_ids, min_votes=min_votes, budget=budget
+        ),
+        lambda: list(islice(paper_phrases(sample, tokenizer, _MIN_VOTES_TO_FILL), max(paper_size, size))),
+    ]
+    ours, baseline = ordered_map(lambda rule: rule(), rules, settings.workers)
     return {"entropy": ours, "paper": baseline}, {"entropy": len(ours), "paper": min(paper_size, len(baseline))}
 
 
@@ -157,7 +163,9 @@ def _table(
     entries = []
     for ids, count, bits, seen in zip(phrases, counts.tolist(), usage.hidden_bits.tolist(), usage.uses, strict=True):
         text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()
-        entries.append(Supertoken(ids, text, categorize(text, config.moves.cues), count, round(bits, 3) if seen else None))
+        entries.append(
+            Supertoken(ids, text, categorize(text, config.moves.cues), count, round(bits, 3) if seen else None)
+        )
     return Supertokens(entries, tokenizer.base_size, tokenizer.name, tokenizer.fingerprint)
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from supertok_rl.config import Config
-from supertok_rl.mining.encoding import Encoder, bulk_encoder
 from supertok_rl.mining.spool import Spool
 from supertok_rl.mining.threads import ordered_map
 from supertok_rl.progress import track
@@ -62,7 +61,6 @@ class Corpus:
     def __init__(self, tokenizer: BaseTokenizer, config: Config) -> None:
         self._tokenizer = tokenizer
         self._config = config
-        self._encoder: Encoder | None = None
         self._building = Lock()
         self.ids, self._bits, self.prompts = Spool(np.int32), Spool(np.float32), Spool(np.uint8)
         self._problems, self._draws, self._held_out = array("Q"), array("Q"), array("b")
@@ -139,10 +137,10 @@ class Corpus:
         return _Encoded(ids, bits, prompt, int.from_bytes(problem.digest()), int.from_bytes(draw.digest()), held_out)
 
     def _from_text(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
-        with self._building:  # on first use, since traces that carry their ids need no encoder
-            self._encoder = self._encoder or bulk_encoder(self._tokenizer)
+        with self._building:  # the first thread builds the encoder, and the others wait for it
+            encode = self._tokenizer.bulk_encode
         start, end = self._thinking(trace.response, trace)
-        return self._encoder(trace.response[start:end]), _NOTHING
+        return encode(trace.response[start:end]), _NOTHING
 
     def _from_ids(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         tokenizer = self._tokenizer

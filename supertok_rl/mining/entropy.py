@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-from supertok_rl.config.mining import MiningConfig
 from supertok_rl.mining.corpus import WALL, Sample
 from supertok_rl.mining.growing import Phrase, grow_phrases
 from supertok_rl.mining.usage import Usage, measure_usage
@@ -25,14 +24,12 @@ _MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
 
 
 def entropy_phrases(
-    sample: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, size: int, min_votes: int
+    sample: Sample, tokenizer: BaseTokenizer, *, size: int, max_ids: int, min_votes: int, budget: float | None
 ) -> list[Phrase]:
-    """At most `size` phrases of at least `min_votes` each, the most useful first."""
-    budget = np.inf
-    if settings.bits_budget is not None:
-        budget = settings.bits_budget * max(float(sample.bits[sample.ids >= 0].mean(dtype=np.float64)), 1e-6)
+    """At most `size` phrases of at least `min_votes` each, the most useful first. `budget` is in bits."""
+    budget = np.inf if budget is None else budget
     proposals = grow_phrases(
-        sample, tokenizer, max_ids=settings.max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
+        sample, tokenizer, max_ids=max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
     )
     phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
     for share in _DROPPED_SHARES:

@@ -13,6 +13,10 @@ from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 # Stored log-probabilities are used if they cover this many tokens, or half of a smaller sample.
 _ENOUGH_LOGPROBS = 30_000
+# A trigram model overrates rare words, which lifts its average far above what it gives to common phrases.
+_TRIGRAM_DISCOUNT = 0.5
+_LEAST_MEAN_BITS = 0.2  # where nearly all of the text is certain, no phrase hides anything worth refusing it for
+_LEAST_PREDICTABLE_SHARE = 0.05  # of tokens under half the mean; a language model has about ten times this
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Surprisal:
     source: str
     description: str
     measured_share: float  # of the sample; the rest is estimated from like contexts
+    budget_bits: float | None  # what the table may hide per removed token
 
 
 def check_source(settings: MiningConfig) -> None:
@@ -42,7 +47,8 @@ def add_surprisal(
             replace(mined, bits=trigrams.own_bits()),
             replace(held_out, bits=trigrams.bits_of(held_out.ids)),
         )
-        return mined, held_out, Surprisal(source, "corpus statistics (a trigram model of the traces)", 1.0)
+        budget = _budget_bits(mined, settings.bits_budget and settings.bits_budget * _TRIGRAM_DISCOUNT)
+        return mined, held_out, Surprisal(source, "corpus statistics (a trigram model of the traces)", 1.0, budget)
     description = "stored log-probabilities"
     if source == "scorer":
         from supertok_rl.mining.scorer import score_samples
@@ -52,7 +58,21 @@ def add_surprisal(
     measured_share = float(np.isfinite(mined.bits[tokens]).mean())
     if measured_share < 1:
         mined = replace(mined, bits=fill_gaps(mined.ids, mined.bits, Trigrams(mined, tokenizer.base_size).own_bits()))
-    return mined, held_out, Surprisal(source, description, measured_share)
+    return mined, held_out, Surprisal(source, description, measured_share, _budget_bits(mined, settings.bits_budget))
+
+
+def _budget_bits(mined: Sample, share: float | None) -> float | None:
+    if share is None:
+        return None
+    bits = mined.bits[mined.ids >= 0]
+    mean = max(float(bits.mean(dtype=np.float64)), _LEAST_MEAN_BITS)
+    if np.mean(bits < mean / 2) < _LEAST_PREDICTABLE_SHARE:
+        say(
+            "Warning: nearly every token is as surprising as the next, as under an untrained model or with very "
+            "little text. So surprisal cannot guide the choice, and phrases are chosen by frequency."
+        )
+        return None
+    return share * mean
 
 
 def _choose(settings: MiningConfig, stored_bits: np.ndarray) -> str:

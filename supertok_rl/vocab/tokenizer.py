@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -22,6 +22,7 @@ from supertok_rl.vocab.token_bytes import Ids, TokenBytes, from_byte_level, from
 TokenizerLike = Any  # a hub name, a folder, a transformers tokenizer, a tokenizers.Tokenizer or a BaseTokenizer
 
 _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+_BULK_CHARACTERS = 2000
 _MATCH_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -78,7 +79,10 @@ class BaseTokenizer:
             spellings, self._added = _vocabulary(definition, source.settings, self._named)
             # Everything but the vocabulary: how text is normalised, split and joined.
             self.pipeline = {key: steps_of(definition.get(key)) for key in ("normalizer", "pre_tokenizer", "decoder")}
-            self.merges_by_rank = _merges_by_rank(definition["model"])
+            # Whether ids and a split pattern say all there is to encoding, as they do for tiktoken.
+            self.is_ranked_bpe = _merges_by_rank(definition["model"]) and not any(
+                token.get(key) for token in self._added.values() for key in ("single_word", "lstrip", "rstrip")
+            )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error!r}). Save it again.") from None
         # transformers' GPT2Tokenizer replaces the file's pre-tokeniser, and models are trained and served through it.
@@ -111,7 +115,7 @@ class BaseTokenizer:
         return len(self.token_bytes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("backend", "spellings")}
+        return {key: value for key, value in vars(self).items() if key not in ("backend", "bulk_encode", "spellings")}
 
     def __repr__(self) -> str:
         return f"<BaseTokenizer {self.name}: {len(self):,} ids>"
@@ -139,7 +143,17 @@ class BaseTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Base ids, with no BOS or EOS added."""
-        return self.backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+        return (self._encode_plainly if len(text) < _BULK_CHARACTERS else self.bulk_encode)(text).tolist()
+
+    @cached_property
+    def bulk_encode(self) -> Callable[[str], np.ndarray]:
+        """`encode` as an int32 array, for many texts or long ones. It is thread-safe, and mostly releases the GIL."""
+        from supertok_rl.vocab.bulk import bulk_encoder  # loads numba, which a few prompts do not repay
+
+        return bulk_encoder(self, self._encode_plainly)
+
+    def _encode_plainly(self, text: str) -> np.ndarray:
+        return np.array(self.backend.encode_batch_fast([text], add_special_tokens=False)[0].ids, np.int32)
 
     def decode(self, ids: Ids, skip_special_tokens: bool = False) -> str:
         """An id outside the vocabulary decodes to nothing, and part of a character to U+FFFD."""
