@@ -52,8 +52,9 @@ class TransformersEngine:
         self._is_eos = np.isin(np.arange(vocab_size), list(eos_ids))
         self._seeds = np.random.default_rng(seed)
         self._batch_size, self._cache_positions = batch_size, cache_bytes // _bytes_per_position(model)
-        self._can_rejoin = attends_to_everything(model)
+        self.keeps_prefixes = attends_to_everything(model)
         self._prefixes: dict[str, _Prefix] = {}
+        self._kept_positions = 0
         self._waiting: list[tuple[Request, asyncio.Future[Chunk]]] = []
 
     def generate(self, requests: Sequence[Request]) -> list[Chunk]:
@@ -62,7 +63,8 @@ class TransformersEngine:
             raise InputError("A prompt has no tokens, so there is nothing to continue.")
         chunks = [Chunk([], [], finished=False)] * len(requests)
         # What the last call kept serves only this one, which bounds the memory held for rollouts that never return.
-        prefixes, self._prefixes = self._prefixes, {}
+        prefixes = self._prefixes
+        self.forget()
         with decoding(self.model):
             for batch in self._batches(requests):
                 for index, chunk in zip(batch, self._sample([requests[i] for i in batch], prefixes), strict=True):
@@ -80,7 +82,7 @@ class TransformersEngine:
 
     def forget(self) -> None:
         """Drop what was cached for requests with a `key`. Call it whenever the weights change."""
-        self._prefixes = {}
+        self._prefixes, self._kept_positions = {}, 0
 
     def _run_when_quiet(self, count_before: int, wait: float) -> None:
         if len(self._waiting) > count_before:
@@ -144,8 +146,8 @@ class TransformersEngine:
                     row = live[slot]
                     sampled = ids[row, width : column + 1].tolist()
                     chunks[row] = Chunk(sampled, logprobs[row, : step + 1].tolist(), bool(finished[slot]))
-                    if (key := requests[row].key) and self._can_rejoin and not finished[slot]:
-                        self._prefixes[key] = _cut_out(cache, slot, ids[row, padding[row] : column])
+                    if not finished[slot]:
+                        self._keep(requests[row].key, cache, slot, ids[row, padding[row] : column])
                 if done.all():
                     break
                 order = _fill_gaps(done)
@@ -157,6 +159,14 @@ class TransformersEngine:
             raise InputError("The model's logits are not numbers: its weights are damaged, or overflow their dtype.")
         return [chunks[row] for row in range(len(requests))]
 
+    def _keep(self, key: str | None, cache: Any, slot: int, ids: np.ndarray) -> None:
+        """A rollout that does not fit beside those already kept is read again when it goes on."""
+        if key and self.keeps_prefixes and self._kept_positions + len(ids) <= self._cache_positions:
+            own = np.s_[slot, :, -len(ids) :]
+            layers = [(layer.keys[own].clone(), layer.values[own].clone()) for layer in cache.layers]
+            self._prefixes[key] = _Prefix(ids.copy(), layers)
+            self._kept_positions += len(ids)
+
     def _prefill(self, cache: Any, ids: np.ndarray, positions: np.ndarray, kept: list[_Prefix | None]) -> torch.Tensor:
         """Fill the cache with left-padded prompts, and return the logits that follow them."""
         # The samples of one problem share a prompt, which is read once.
@@ -165,7 +175,7 @@ class TransformersEngine:
         distinct = np.unique(copies, return_index=True)[1]
         ids, positions, width = ids[distinct], positions[distinct], ids.shape[1]
         start = _rejoin(cache, ids, -positions[:, 0], [kept[row] for row in distinct])
-        stride = max(1, _PREFILL_TOKENS // len(distinct)) if self._can_rejoin else width
+        stride = max(1, _PREFILL_TOKENS // len(distinct)) if self.keeps_prefixes else width
         mask, places = self._tensor(positions >= 0), self._tensor(positions.clip(min=0))
         for left in range(start, width, stride):
             right = min(left + stride, width)
@@ -208,11 +218,6 @@ def _fill_gaps(done: np.ndarray) -> np.ndarray:
     order = np.arange(remaining)
     order[done[:remaining]] = remaining + np.flatnonzero(~done[remaining:])
     return order
-
-
-def _cut_out(cache: Any, slot: int, ids: np.ndarray) -> _Prefix:
-    own = np.s_[slot, :, -len(ids) :]
-    return _Prefix(ids.copy(), [(layer.keys[own].clone(), layer.values[own].clone()) for layer in cache.layers])
 
 
 def _rejoin(cache: Any, ids: np.ndarray, padding: np.ndarray, kept: list[_Prefix | None]) -> int:

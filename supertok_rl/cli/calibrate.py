@@ -1,0 +1,39 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from supertok_rl.cli import options
+
+
+def command(
+    traces: options.Traces,
+    tokenizer: options.Tokenizer,
+    out: Annotated[Path, typer.Option(metavar="FILE.yaml", help="The config file to write.")],
+    false_stop: Annotated[
+        float | None, typer.Option(help="The share of correct traces that may be cut; 0.01 unless set.")
+    ] = None,
+    config: options.ConfigFiles = None,
+    overrides: options.Overrides = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Fit the detector's threshold and the reward's length scale to a model's traces."""
+    from supertok_rl.files import refuse_existing
+    from supertok_rl.progress import say, track
+    from supertok_rl.reward.grading import Grader, batches
+    from supertok_rl.stopping.calibration import calibrate
+    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.vocab.tokenizer import load_tokenizer
+
+    settings = options.settings(config, overrides, stopping__false_stop=false_stop)
+    refuse_existing(out, overwrite)
+    base, grader = load_tokenizer(tokenizer), Grader(settings)
+    graded = (
+        replace(trace, correct=correct)
+        for batch in batches(track(read_traces(traces, config=settings), "Reading"))
+        for trace, correct in zip(batch, grader.correctness(batch, base), strict=True)
+    )
+    calibration = calibrate(graded, base, settings)
+    calibration.save(out, overwrite)
+    say("\n".join([*calibration.summary(), f"Wrote {out}. Pass it as --config."]))

@@ -1,0 +1,86 @@
+"""Stopping from inside an engine's sampler: what both logits processors do at each step."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from supertok_rl.sampling.loop import Stop
+from supertok_rl.stopping.detector import Detector
+from supertok_rl.stopping.staleness import NO_BUDGET
+
+_log = logging.getLogger(__name__)
+
+
+class Response:
+    """One row of a batch. All it knows follows from `ids`, so it can be rebuilt after a preemption."""
+
+    __slots__ = ("_budget", "_closing", "_closing_at", "_detector", "_prompt", "ids", "seen", "slot", "stop", "stream")
+
+    def __init__(self, detector: Detector, prompt: Sequence[int] | None, ids: list[int], budget: int | None) -> None:
+        self._detector, self._prompt, self._budget = detector, prompt, budget
+        self.ids = ids  # the engine's own list, which it goes on appending to
+        self._restart()
+
+    def _restart(self) -> None:
+        self.stream = self._detector.stream(self._prompt, max_tokens=self._budget)
+        self.slot, self.seen, self._closing_at = self.stream.slot, 0, NO_BUDGET
+        self.stop: Stop | None = None
+
+    def unseen(self) -> list[int]:
+        """Ids up to the first placeholder, which an asynchronous engine holds for a token still on the GPU."""
+        if len(self.ids) < self.seen:  # the engine took tokens back
+            self._restart()
+        fresh = self.ids[self.seen :]
+        if -1 in fresh:
+            del fresh[fresh.index(-1) :]
+        self.seen += len(fresh)
+        return fresh
+
+    def note_end(self) -> None:
+        """Call when the stream stops watching."""
+        if (at := self.stream.stop_at) is None:
+            return
+        self.stop, self._closing = Stop(at, str(self.stream.reason)), self.stream.closing_ids
+        if self._detector.settings.mode == "shadow":
+            _log.warning("supertok would stop a response after %d tokens (%s).", at, self.stop.reason)
+            return
+        # Forcing starts at the stop itself, unless a placeholder hid the stop for a step or more.
+        while (following := self.ids[at : at + len(self._closing)]) != self._closing[: len(following)]:
+            at += 1
+        self._closing_at = at
+
+    def forced_id(self) -> int | None:
+        written = len(self.ids) - self._closing_at
+        if written < 0:
+            return None
+        if written < len(self._closing):
+            return self._closing[written]
+        answer_is_over = written - len(self._closing) >= self._detector.answer_limit(self._budget)
+        return self._detector.tokenizer.eos_id if answer_is_over else None
+
+
+def force_stops(detector: Detector, responses: Mapping[int, Response], logits: torch.Tensor) -> torch.Tensor:
+    """Read each row's new ids in one call, and leave the rows that must close their thinking a single choice."""
+    owners, ids = [], []
+    for response in responses.values():
+        known, seen = response.ids, response.seen
+        if len(known) == seen + 1 and (token := known[seen]) >= 0:  # nearly always, and several times quicker
+            response.seen = seen + 1
+            owners.append(response)
+            ids.append(token)
+        else:
+            fresh = response.unseen()
+            owners += [response] * len(fresh)
+            ids += fresh
+    ended = detector.advance(np.array([owner.slot for owner in owners], np.int64), np.array(ids, np.int64))
+    for index in np.flatnonzero(ended):
+        owners[index].note_end()
+
+    stopped = ((row, response.forced_id()) for row, response in responses.items() if response.stop)
+    if forced := {row: token for row, token in stopped if token is not None}:
+        rows, tokens = torch.tensor([list(forced), list(forced.values())], device=logits.device)
+        logits[rows] = -torch.inf
+        logits[rows, tokens] = 0
+    return logits

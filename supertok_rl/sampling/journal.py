@@ -1,0 +1,70 @@
+"""The responses that `generate` has sampled so far, kept so that a killed run goes on where it was."""
+
+import fcntl
+import os
+from glob import escape
+from pathlib import Path
+from typing import Self
+
+import orjson
+
+from supertok_rl.errors import InputError
+from supertok_rl.files import json_line
+from supertok_rl.progress import say
+from supertok_rl.sampling.loop import Rollout, Stop
+
+
+class Journal:
+    """An append-only file beside `out`, named after the settings, so that other settings never read it."""
+
+    def __init__(self, out: Path, fingerprint: str) -> None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        self._path = out.with_name(f".{out.name}.{fingerprint}.journal")
+        self._pattern = f".{escape(out.name)}.{'?' * len(fingerprint)}.journal"
+        self._file = self._path.open("a+b")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._file.close()
+            raise InputError(f"Another run is writing {out}. Wait for it, or choose another --out.") from None
+        self._offsets = self._index()
+        if not self._offsets and len(list(out.parent.glob(self._pattern))) > 1:
+            say(f"An unfinished run for {out} had another model or other settings, so this one starts afresh.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            for journal in self._path.parent.glob(self._pattern):
+                journal.unlink(missing_ok=True)
+        elif not self._offsets:
+            self._path.unlink(missing_ok=True)
+        self._file.close()
+
+    def __contains__(self, seed: int) -> bool:
+        return seed in self._offsets
+
+    def add(self, seed: int, rollout: Rollout) -> None:
+        offset = self._file.seek(0, os.SEEK_END)
+        self._file.write(json_line([seed, rollout]))
+        self._file.flush()
+        self._offsets[seed] = offset
+
+    def read(self, seed: int) -> Rollout:
+        self._file.seek(self._offsets[seed])
+        fields = orjson.loads(self._file.readline())[1]
+        return Rollout(**fields | {"stop": fields["stop"] and Stop(**fields["stop"])})
+
+    def _index(self) -> dict[int, int]:
+        """Where each whole line starts. The file is cut at the first line that a kill left incomplete."""
+        offsets, end = {}, self._file.seek(0)
+        for line in self._file:
+            try:
+                seed, _ = orjson.loads(line[:-1])  # without its newline, the line loses its bracket and fails
+            except ValueError:
+                break
+            offsets[seed] = end
+            end += len(line)
+        self._file.truncate(end)
+        return offsets
