@@ -10,6 +10,7 @@ moves:
     problem_reference: {backtracking: 0, hedging: 2.1, counterargument: 0, problem_reference: 0, strategy_shift: -3.0}
     verification: {strategy_shift: -2.1}
 reward:
+  loop_cost: 0
   repeat_cost: 0
   restate_cost: 0
   refund_rate: 0

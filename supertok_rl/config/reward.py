@@ -49,12 +49,15 @@ class RewardConfig:
 
     length_scale: float = 4096.0  # the bill that scores halfway between floor and 1; `calibrate` writes it
     floor: float = 0.5  # no correct answer scores below this
-    repeat_cost: float = 0.8  # extra steps for a word that was said twice before
-    restate_cost: float = 0.25  # extra steps for a word that was said once before; free in the answer
-    transition_cost: float = 12.0  # extra steps for a transition of weight 1
-    transition_cap: float = 0.06  # transitions add at most this share to the bill, so hiding cues gains little
-    refund_rate: float = 0.5  # steps refunded for each new word of a recovery, up to this share of the doubt it ends
-    refund_cap: float = 0.04  # recoveries take at most this share off it, so faking them gains little
+    # Costs are in steps. Each cap is a share of the response's steps, and bounds what disguise or faking can gain.
+    loop_cost: float = 0.6  # a word said twice before; it has no cap, being less than fillers to hide it would cost
+    repeat_cost: float = 3.0  # the same word again, under repeat_cap
+    restate_cost: float = 0.4  # a word said once before, under repeat_cap; free in the answer
+    repeat_cap: float = 0.16
+    transition_cost: float = 16.0  # a transition of weight 1
+    transition_cap: float = 0.065
+    refund_rate: float = 0.75  # for each new word of a recovery
+    refund_cap: float = 0.045
     stopped_cost: float = 0.1  # share added to the bill of a rollout that the detector stopped
     unfinished: str = "wrong"  # cut-off rollouts: wrong | skip (left out of the group) | grade (the floor, if right)
 
@@ -68,9 +71,9 @@ class RewardConfig:
     grader_workers: int | None = None  # most processes, started as needed; unset: the usable cores, up to 8
 
     def __post_init__(self) -> None:
-        for key in ("length", "confusion", "recovery", "repeat_cost", "restate_cost", "transition_cost"):
+        for key in ("length", "confusion", "recovery", "loop_cost", "repeat_cost", "restate_cost"):
             check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
-        for key in ("transition_cap", "stopped_cost", "shaping_weight"):
+        for key in ("repeat_cap", "transition_cost", "transition_cap", "stopped_cost", "shaping_weight"):
             check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
         check_range("reward.length_scale", self.length_scale, 1, 1e9)
         check_range("reward.floor", self.floor, 0.01, 1)

@@ -9,6 +9,7 @@ from supertok_rl.moves.reader import ANSWER, PARAGRAPH
 
 _DOUBTS = len(DOUBT)  # CATEGORIES starts with the doubts, then the recoveries
 _RECOVERIES = _DOUBTS + len(RECOVERY)
+_WORDS_PER_DOUBT_WORD = 4  # a passing doubt, as in "Wait, let me check", earns only a short check its refund
 
 RULES = np.dtype(
     [
@@ -27,8 +28,9 @@ MOVE = np.dtype(
         ("cue_end", "i4"),
         ("end", "i4"),
         ("category", "i4"),
+        ("entered_as", "i4"),  # the same, unless its cue began as a doubt: one more word must not undo a charge
         ("sentence", "i4"),
-        ("new_before", "i4"),  # new words in the response before its cue ended
+        ("new_before", "i4"),  # new words in the response before its cue was known
         ("source", "i4"),  # the move that its transition is weighed from
         ("weight", "f4"),  # that weight, faded
         ("doubt_first", "i4"),  # of a recovery: where the doubt that it ends began; else -1
@@ -45,7 +47,7 @@ TALLY = np.dtype(
         ("confusion_weight", "f8"),
         ("productive_weight", "f8"),  # from the table's negative entries
         ("recoveries", "i8"),
-        ("recovered_words", "i8"),  # for each recovery, the smaller of its new words and the doubt's words
+        ("recovered_words", "i8"),  # the recoveries' new words, as far as their doubts allow
     ]
 )
 
@@ -73,15 +75,18 @@ def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], tally: np.reco
         if word.gap == PARAGRAPH and running:
             moves[count - 1].end, running = index, False
         if word.cue_words:
-            first = index + 1 - word.cue_words
+            first, entered_as, new_before = index + 1 - word.cue_words, word.move, new
             if running and first < moves[count - 1].cue_end:  # a higher cue took over the last one's words
                 count -= 1
-                first = min(first, moves[count].first)
+                first, new_before = min(first, moves[count].first), moves[count].new_before
+                if moves[count].entered_as < _DOUBTS <= word.move:
+                    entered_as = moves[count].entered_as
             elif running:
                 moves[count - 1].end = first
             move = moves[count]
             move.first, move.cue_end, move.end, move.category = first, index + 1, len(words), word.move
-            move.sentence, move.new_before, move.source, move.weight, move.doubt_first = sentence, new, -1, 0, -1
+            move.entered_as, move.sentence, move.new_before = entered_as, sentence, new_before
+            move.source, move.weight, move.doubt_first = -1, 0, -1
             count, running = count + 1, True
     tally.thinking_words, tally.restated, tally.repeated = thinking_words, restated, repeated
     return count
@@ -89,7 +94,7 @@ def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], tally: np.reco
 
 @njit(cache=True, nogil=True)
 def _faded_weight(rules: np.record, source: np.record, move: np.record) -> float:
-    weight = rules.weights[source.category, move.category]
+    weight = rules.weights[source.category, move.entered_as]
     if weight > 0 and source.sentence == move.sentence:  # "Hmm, but maybe" is one doubt
         return 0.0
     return weight * max(0.0, 1 - (move.new_before - source.new_before) / rules.settle_words)
@@ -113,25 +118,23 @@ def _weigh_transitions(rules: np.record, moves: NDArray[np.void], tally: np.reco
 
 @njit(cache=True, nogil=True)
 def _find_recoveries(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> None:
-    doubt_first, doubt_end, doubt_words = -1, 0, 0
+    doubt_first, doubt_end = -1, 0
     for index, move in enumerate(moves):
         if move.first - doubt_end > rules.settle_words:
             doubt_first = -1
         if move.category < _DOUBTS:
-            if doubt_first < 0:
-                doubt_first, doubt_words = move.first, 0
-            doubt_end = move.end
-            doubt_words += move.end - move.first
+            doubt_first, doubt_end = move.first if doubt_first < 0 else doubt_first, move.end
         elif move.category < _RECOVERIES and doubt_first >= 0:
             end = _recovery_end(rules, moves, index, tally.thinking_words)
             new = 0
             for word in words[move.cue_end : max(end, move.cue_end)]:
                 new += word.times == 0
             if new >= rules.recovery_words:
+                doubt_words = move.cue_end - doubt_first
                 move.doubt_first, move.recovery_end, doubt_first = doubt_first, end, -1
                 tally.recoveries += 1
                 # Counted from the threshold, so that no one word earns more than it costs.
-                tally.recovered_words += min(doubt_words, new - rules.recovery_words + 1)
+                tally.recovered_words += min(_WORDS_PER_DOUBT_WORD * doubt_words, new - rules.recovery_words + 1)
 
 
 @njit(cache=True, nogil=True)
@@ -142,17 +145,19 @@ def _recovery_end(rules: np.record, moves: NDArray[np.void], index: int, thinkin
     for later in moves[index + 1 :]:
         if later.first >= start + max(rules.settle_words, rules.relapse_words):
             break
-        if later.category < _DOUBTS:
-            return 0 if later.first - start < rules.relapse_words or later.weight > 0 else min(end, later.first)
+        if later.entered_as < _DOUBTS:
+            return 0 if later.first - start < rules.relapse_words else min(end, later.first)
     return end
 
 
 @njit(cache=True, nogil=True)
 def mark_cycles(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], marks: NDArray[np.bool_]) -> None:
     """Set `marks` for each word in a confusion cycle: between weighted moves, or in a long run of repeats."""
-    marked_to = 0
-    for move in moves:
-        if move.weight > 0:
+    marked_to, recovery = 0, -1
+    for index, move in enumerate(moves):
+        if move.doubt_first >= 0:
+            recovery = index
+        elif move.weight > 0 and move.source > recovery:
             marks[max(moves[move.source].first, marked_to) : move.end] = True
             marked_to = move.end
     staleness = 0

@@ -19,7 +19,8 @@ _HASHES = re.compile(r"(?<!#)####[ \t]{0,20}((?:\\[a-zA-Z]{1,20}\b|[^\n#a-zA-Z]|
 _LAST_HASHES = re.compile(r"(?<!#)####([^\n#]{1,100})\Z")
 _TAGGED = re.compile(r"<answer>((?:[^<]|<(?!/?answer>)){1,2000}+)</answer>", re.IGNORECASE)
 _STATED = re.compile(
-    r"(?:\b(?:answer|correct (?:option|choice))[* ]{0,4}(?:is\b[* ]{0,4}:?|:)|答案(?:[是为][:：]?|[:：])|故选[:：]?)[\s*]{0,20}",
+    r"(?:\b(?:answer|correct (?:option|choice))[* ]{0,4}(?:is\b[* ]{0,4}:?|:)"
+    r"|答案(?:[是为][:：]?|[:：])|故选[:：]?)[\s*]{0,20}",
     re.IGNORECASE,
 )
 _SENTENCE = re.compile(r"(?:[^\n.。]|\.(?![\s*]|\Z)){1,2000}")

@@ -149,7 +149,7 @@ class Reward:
     ) -> _Billed:
         started, settings = time.perf_counter(), self.config.reward
         opened = prompt_opening(prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
-        spelt = self._counter.spell(response, mask)
+        spelt = self._counter.spell(response, mask, bool(stopped))
         reading = self._reader.read(spelt.data, opened)
         steps = self._counter.count(spelt, reading.thinking)
         terms = Bill.of(reading, steps.billed, settings, bool(stopped)).terms(settings)

@@ -68,10 +68,13 @@ class Bill:
     @classmethod
     def of(cls, reading: "Reading", steps: float, settings: RewardConfig, stopped: bool = False) -> "Bill":
         _, restated, repeated, _, confusing, productive, _, recovered_words = reading.tally.item()
-        refund = settings.refund_rate * recovered_words + settings.transition_cost * productive
+        repeats = settings.restate_cost * restated + settings.repeat_cost * repeated
+        # Where a step holds several words, as with supertokens or Chinese, a word must earn less to stay a net cost.
+        word_size = min(1.0, steps / max(len(reading.words), 1))
+        refund = settings.refund_rate * word_size * recovered_words + settings.transition_cost * productive
         return cls(
             steps,
-            settings.restate_cost * restated + settings.repeat_cost * repeated,
+            settings.loop_cost * repeated + _capped(repeats, settings.repeat_cap * steps),
             _capped(settings.transition_cost * confusing, settings.transition_cap * steps),
             settings.stopped_cost * steps * stopped,
             _capped(refund, settings.refund_cap * steps),
@@ -95,8 +98,8 @@ def correct_score(terms: tuple[float, float, float], settings: RewardConfig) -> 
 
 
 def _capped(amount: float, cap: float) -> float:
-    """Smooth, so that one more transition or recovery always counts for something."""
-    return cap * math.tanh(amount / cap) if cap else 0.0
+    """Nearly the smaller of the two, but smooth, so that one more of anything always counts for something."""
+    return amount / (1 + (amount / cap) ** 4) ** 0.25 if cap > 1e-9 else 0.0
 
 
 def _cost(bill: float, settings: RewardConfig) -> float:

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from supertok_rl.errors import InputError
 from supertok_rl.moves.reader import spell
+from supertok_rl.moves.reading import runs
 from supertok_rl.moves.tables import text_bytes
 from supertok_rl.traces.thinking import CLOSINGS, Thinking
 from supertok_rl.vocab.table import Supertokens
@@ -48,13 +50,13 @@ class StepCounter:
             self._token_bytes = self._token_bytes.followed_by([entry.text.encode() for entry in self._merging])
         self._padding = np.array(sorted({*tokenizer.eos_ids, tokenizer.pad_id} - {None}), np.int64)
 
-    def spell(self, response: Any, mask: Any = None) -> Spelt:
+    def spell(self, response: Any, mask: Any = None, stopped: bool = False) -> Spelt:
         """The policy's own tokens, without padding or the end-of-text token, which text does not show."""
         if isinstance(response, str):
             return self._from_text(response, mask)
         ids = as_ids(response)
         if mask is not None:
-            ids = self._own(ids, np.asarray(mask) != 0)
+            ids = self._own(ids, np.asarray(mask) != 0, stopped)
         return self._from_ids(ids[slice(*_unpadded(ids, self._padding))])
 
     def count(self, spelt: Spelt, thinking: Thinking) -> Steps:
@@ -93,18 +95,22 @@ class StepCounter:
         # The text itself is read, since some tokenizers lose characters.
         return Spelt(ids[first:end], text_bytes(text), self._from_ids(ids[first:end]).ends, 0)
 
-    def _own(self, ids: NDArray[np.int64], own: NDArray[np.bool_]) -> NDArray[np.int64]:
+    def _own(self, ids: NDArray[np.int64], own: NDArray[np.bool_], stopped: bool) -> NDArray[np.int64]:
         """Tool replies are dropped. A forced close is kept and billed, as the policy's own would have been."""
         if own.shape != ids.shape:
             raise InputError(f"The mask has shape {own.shape} and the ids {ids.shape}. Give one value for each id.")
         if own.all():
             return ids
         edges = [0, *(np.flatnonzero(own[1:] != own[:-1]) + 1).tolist(), len(ids)]
-        for first, end in zip(edges, edges[1:], strict=False):
+        for first, end in pairwise(edges):
             piece = self._from_ids(ids[first:end]).data.tobytes()
             if any(tag in piece for tag in _CLOSING_TAGS):
                 own[first:end] = True
                 break
+        else:
+            if stopped:  # a model that does not think is given the lead-in of an answer, with no tag
+                first, end = runs(~own)[-1]
+                own[first:end] = True
         return ids[own]
 
 

@@ -37,14 +37,19 @@ def locate(spec: str) -> str:
     return spec
 
 
-def prepare(spec: str) -> Callable[[dict[str, Any], dict[str, Any]], float]:
-    """Runs once in each worker."""
+def load(spec: str) -> Verifier:
+    """The function that a `locate`d name stands for, in this process."""
     place, _, name = spec.rpartition(":")
     module = _run_file(Path(place)) if place.endswith(".py") else import_module(place)
     verifier = reduce(getattr, name.split("."), module)
     if not callable(verifier):
         raise TypeError(f"{name} is not a function")
-    return partial(call, verifier)
+    return verifier
+
+
+def prepare(spec: str) -> Callable[[dict[str, Any], dict[str, Any]], float]:
+    """Runs once in each worker."""
+    return partial(call, load(spec))
 
 
 def call(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> float:
