@@ -28,9 +28,14 @@ def read_problems(*paths: Paths, config: ConfigLike = None) -> list[Problem]:
     return list(scan(paths, lambda: _ProblemReader(named, first_seen), "problems"))
 
 
+def problem_columns(named: ProblemColumns) -> Columns:
+    """Finds a problem's fields in a row of a file, or of a host's data set."""
+    return Columns(_USUAL_NAMES, named, "traces.problem_columns")
+
+
 class _ProblemReader(RowReader[Problem]):
     def __init__(self, named: ProblemColumns, first_seen: dict[str, tuple[Messages, str]]) -> None:
-        self.columns = Columns(_USUAL_NAMES, named, "traces.problem_columns")
+        self.columns = problem_columns(named)
         self._first_seen = first_seen
 
     def read(self, row: dict[str, Any], origin: str) -> list[Problem]:

@@ -1,0 +1,80 @@
+"""What the adapters for TRL, OpenRLHF and slime have in common."""
+
+import inspect
+import logging
+import math
+import os
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.errors import ConfigError, InputError
+from supertok_rl.reward import verifier as verifiers
+from supertok_rl.reward.api import Reward
+from supertok_rl.traces.values import as_ground_truth
+
+LOG = logging.getLogger("supertok_rl")
+
+METRIC_PREFIX = "supertok/"
+
+# As a verifier's result, this leaves the rollout out of its group and counts it in `grader_error`.
+UNGRADED = math.nan
+
+
+def settings_or_environment(config: ConfigLike = None) -> Config:
+    """A hook that is named on a command line has no other way to be given a file."""
+    return as_config(config if config is not None else os.environ.get("SUPERTOK_CONFIG") or None)
+
+
+def vocab_from_environment() -> str | None:
+    return os.environ.get("SUPERTOK_VOCAB") or None
+
+
+def text_only_reward(tokenizer: Any, config: ConfigLike = None, vocab: Any = None, **grading: Any) -> Reward:
+    """For a hook that is given no ids. `grading` is `Reward`'s `verifier` and `verifier_kwargs`."""
+    reward = Reward(tokenizer, vocab, config, **grading)
+    if reward.tokenizer.supertokens is not None:
+        raise InputError(
+            f"{reward.tokenizer.name} is extended with supertokens, and this hook is given only text, which does not "
+            "show which of them were emitted. Use verl's reward manager, TRL or slime, which pass token ids."
+        )
+    return reward
+
+
+def host_verifier(verifier: Callable[..., Any] | str | None, parameters: Collection[str]) -> Callable[..., Any] | None:
+    """The verifier, if it is one of the host's own reward functions, which is told by the names of its parameters.
+
+    The adapter calls such a function where and as the host would. Any other verifier is left to the grader.
+    """
+    if verifier is None:
+        return None
+    if isinstance(verifier, str):
+        located = verifiers.locate(verifier)
+        try:
+            verifier = verifiers.load(located)
+        except Exception as error:
+            raise ConfigError(f"reward.verifier {located} cannot be loaded: {error!r}") from error
+    assert callable(verifier)
+    return verifier if inspect.signature(verifier).parameters.keys() & parameters else None
+
+
+@contextmanager
+def surviving_verifier() -> Iterator[None]:
+    """A verifier that raises costs the rollouts that it was given, and not the run."""
+    try:
+        yield
+    except Exception:
+        LOG.warning("supertok: the verifier failed. Its rollouts are counted in grader_error.", exc_info=True)
+
+
+def verdict_of(result: Any) -> Any:
+    """To the hosts None means no verdict, while to `Reward` it means that the built-in grader should decide."""
+    return UNGRADED if result is None else result
+
+
+def label_of(label: Any, config: Config) -> Any:
+    """A data set's answer as the grader wants it. The user's own verifier gets it untouched."""
+    if config.reward.verifier is None and isinstance(label, str):
+        return as_ground_truth(label, "label")
+    return label

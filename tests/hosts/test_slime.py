@@ -1,0 +1,86 @@
+import asyncio
+
+import pytest
+from support.host_calls import slime, slime_args, slime_samples, slime_step
+
+from supertok_rl.errors import ConfigError
+from supertok_rl.hosts.slime import group_advantages, log_terms
+from supertok_rl.reward.advantages import batch_advantages
+
+GROUPS = [0] * 4 + [1] * 4
+
+
+def test_a_list_of_samples_gets_a_list(policy, rollouts, scores):
+    assert asyncio.run(slime().many(slime_args(policy), slime_samples(rollouts))) == [s.score for s in scores]
+
+
+def test_groups_may_be_shuffled_and_of_any_size(policy, rollouts, scores):
+    order = [5, 0, 7, 2, 1]
+    samples = slime_samples(rollouts)
+    _, got = slime_step(slime_args(policy), [samples[row] for row in order])
+    assert got == batch_advantages([scores[row] for row in order], [GROUPS[row] for row in order])
+
+
+def test_reward_keys_let_evaluation_report_plain_accuracy(policy, rollouts, scores):
+    samples = slime_samples(rollouts)
+    raw, _ = slime_step(slime_args(policy, reward_key="score", eval_reward_key="acc"), samples)
+    assert raw == [score.score for score in scores]
+    assert [sample.reward["acc"] for sample in samples] == [1, 1, 0, 0, 1, 1, 1, 1]
+
+
+def test_each_term_joins_slimes_metrics(policy, rollouts, scores):
+    args, samples, metrics = slime_args(policy), slime_samples(rollouts), {}
+    slime_step(args, samples)
+    assert log_terms(0, args, samples, metrics, 1.0) is False
+    assert metrics["rollout/supertok/acc"] == 0.75
+    assert metrics["rollout/supertok/confusion"] == pytest.approx(sum(score.confusion for score in scores) / 8)
+    assert metrics["rollout/supertok/groups/all_correct"] == 0.5
+
+
+def test_a_truncated_sample_scores_nothing(policy, rollouts):
+    samples = slime_samples(rollouts[:1])
+    samples[0].status = samples[0].Status.TRUNCATED
+    assert slime_step(slime_args(policy), samples)[0] == [0.0]
+
+
+@pytest.mark.parametrize("partial_rollout", [False, True])
+def test_masked_tokens_are_free_unless_they_are_the_policys_own(policy, rollouts, scores, partial_rollout):
+    (sample,) = slime_samples(rollouts[:1])
+    sample.loss_mask = [0] * 5 + [1] * (sample.response_length - 5)
+    slime_step(slime_args(policy, mask_offpolicy_in_partial_rollout=partial_rollout), [sample])
+    assert sample.metadata["supertok"]["steps"] == scores[0].steps - 5 * (not partial_rollout)
+
+
+def test_a_group_that_was_rewarded_elsewhere_is_normalised_as_slime_would(policy, rollouts):
+    samples = slime_samples(rollouts[:2])
+    samples[0].reward, samples[1].reward = 3.0, 1.0
+    raw, got = group_advantages(slime_args(policy), samples)
+    assert (raw, got) == ([3.0, 1.0], pytest.approx([0.5**0.5, -(0.5**0.5)], abs=1e-5))
+
+
+def test_an_estimator_without_groups_gets_the_scores(policy, rollouts):
+    raw, got = slime_step(slime_args(policy, advantage_estimator="ppo"), slime_samples(rollouts))
+    assert raw == got
+
+
+def test_the_users_own_slime_reward_decides_what_is_correct(policy, rollouts, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "async def check(args, sample):\n    assert sample.group_index == 0\n    return '41' in sample.response\n"
+    )
+    samples = slime_samples(rollouts)
+    slime_step(slime_args(policy, supertok={"reward": {"verifier": f"{tmp_path}/mine.py:check"}}), samples)
+    assert [sample.metadata["supertok"]["acc"] for sample in samples[:4]] == [0, 0, 1, 0]
+    assert [sample.metadata["supertok"]["grader_error"] for sample in samples] == [0] * 4 + [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"custom_reward_post_process_path": None}, "--custom-reward-post-process-path"),
+        ({"eval_reward_key": "acc"}, "--reward-key score"),
+        ({"supertok": {"reward": {"lenght": 1}}}, "reward.length"),
+    ],
+)
+def test_bad_settings_fail_on_the_first_sample(policy, rollouts, changes, message):
+    with pytest.raises(ConfigError, match=message):
+        asyncio.run(slime().one(slime_args(policy, **changes), slime_samples(rollouts)[0]))
