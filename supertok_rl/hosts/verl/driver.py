@@ -1,0 +1,56 @@
+"""The subprocess of `supertok train`: verl's own entry point, on a private Ray unless a cluster is named.
+
+python -m supertok_rl.hosts.verl.driver CONFIG.yaml SCRATCH_FOLDER
+"""
+
+import os
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from supertok_rl.hosts.verl.processes import end_with_launcher
+from supertok_rl.hosts.verl.settings import get, our_settings, put, runs_on_cpu
+from supertok_rl.sampling.local_ray import cluster_address, loopback_environment
+
+_RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
+# What most of a run's processes import.
+_PRELOAD = (
+    "verl.trainer.main_ppo",
+    "verl.trainer.ppo.v1",
+    "supertok_rl.reward.api",
+    "supertok_rl.stopping.detector",
+    "supertok_rl.sampling.transformers_engine",
+)
+
+
+def main(config_file: Path, scratch: Path) -> None:
+    end_with_launcher(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    recipe = OmegaConf.load(config_file)
+    assert isinstance(recipe, DictConfig)
+    OmegaConf.set_struct(recipe, True)  # as Hydra hands it over
+    env_vars = get(recipe, f"{_RUNTIME_ENV}.env_vars")
+    os.environ.update(env_vars)
+
+    with ExitStack() as stack:
+        if cluster_address() is None:
+            if runs_on_cpu(recipe) and sys.platform == "linux" and our_settings(recipe).train.warm_workers:
+                put(recipe, f"{_RUNTIME_ENV}.py_executable", _warm_workers(scratch))
+            put(recipe, f"{_RUNTIME_ENV}.env_vars", stack.enter_context(loopback_environment(scratch)) | env_vars)
+        from verl.trainer.main_ppo import main as verl_main
+
+        verl_main(recipe)
+
+
+def _warm_workers(scratch: Path) -> str:
+    from supertok_rl.hosts.verl.cpu.fork_server import start_fork_server
+
+    with loopback_environment(scratch) as real_home:
+        os.environ.update(real_home)  # libraries settle where their caches are as they are imported
+        return start_fork_server(scratch, _PRELOAD)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

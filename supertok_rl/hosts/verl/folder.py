@@ -1,0 +1,140 @@
+"""The folder of one training run: its checkpoints, metrics and exported model."""
+
+import fcntl
+import os
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from supertok_rl.errors import InputError
+from supertok_rl.files import atomic_folder, remove, write_json, write_jsonl, write_text
+from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
+
+_STEP_PREFIX = "global_step_"
+
+
+def model_in(checkpoints: Path, step: int) -> Path:
+    """Where verl saves a checkpoint's Hugging Face folder."""
+    return checkpoints / f"{_STEP_PREFIX}{step}" / "actor" / "huggingface"
+
+
+class TrainFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "train.json"  # what it was trained from; also marks the folder as ours
+        self.config = path / "verl.yaml"
+        self.log = path / "verl.log"
+        self.data = path / "data"
+        self.checkpoints = path / "checkpoints"
+        self.model = path / "model"
+        self.metrics = path / "metrics.jsonl"
+        # verl's file logger empties its file at every start, so each attempt's rows are gathered from here.
+        self.fresh_metrics = path / ".metrics.attempt.jsonl"
+
+    @contextmanager
+    def hold(self) -> Iterator[int]:
+        """Keep other runs out. Yields the lock's descriptor."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".train.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another run is training into {self.path}. Choose another --out.") from None
+            yield lock.fileno()
+
+    def clear(self) -> None:
+        # The tracker goes first, so that a run killed here cannot resume from what is left.
+        for entry in (self.model, self._tracker, self.checkpoints, self.metrics, self.fresh_metrics, self.log):
+            remove(entry)
+        remove(self.data)
+
+    def read_record(self) -> dict[str, Any] | None:
+        if not self.record.exists():
+            if taken := [
+                entry.name for entry in (self.model, self.checkpoints, self.data, self.metrics) if entry.exists()
+            ]:
+                raise InputError(
+                    f"{self.path} holds {taken[0]} but no {self.record.name}, so it is not a run of `supertok train`. "
+                    "Choose another --out."
+                )
+            return None
+        try:
+            return dict(orjson.loads(self.record.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"Cannot read {self.record} ({error}). Restore it, or choose another --out.") from None
+
+    @property
+    def _tracker(self) -> Path:
+        return self.checkpoints / "latest_checkpointed_iteration.txt"
+
+    def settle_checkpoints(self) -> int:
+        """Point verl at the last whole checkpoint, delete what a kill left of a later one, and return its step or 0."""
+        if not self._tracker.exists():  # verl first writes it once a checkpoint is whole
+            newest = 0
+        else:
+            saved = [int(folder.name.removeprefix(_STEP_PREFIX)) for folder in self._step_folders()]
+            tracked = self._tracker.read_text().strip()
+            whole = [step for step in saved if self._is_whole(step)]
+            # The tracker is rewritten in place, so a kill can leave it empty.
+            newest = int(tracked) if tracked.isdigit() and int(tracked) in whole else max(whole, default=0)
+            if not newest:
+                raise InputError(f"{self.checkpoints} holds no whole checkpoint. Restore it, or pass --overwrite.")
+            write_text(self._tracker, str(newest))
+        for folder in self._step_folders():
+            step = int(folder.name.removeprefix(_STEP_PREFIX))
+            if step > newest and not self._is_whole(step):
+                remove(folder)
+        return newest
+
+    def _step_folders(self) -> list[Path]:
+        return [
+            folder
+            for folder in self.checkpoints.glob(f"{_STEP_PREFIX}*")
+            if folder.name.removeprefix(_STEP_PREFIX).isdigit()
+        ]
+
+    def _is_whole(self, step: int) -> bool:
+        """verl saves the data loader's state after the weights, as a zip file, which is valid only once it ends."""
+        actor = model_in(self.checkpoints, step).parent
+        return actor.is_dir() and zipfile.is_zipfile(actor.with_name("data.pt"))
+
+    def gather_metrics(self, up_to: float = float("inf")) -> list[dict[str, Any]]:
+        """Bring metrics.jsonl up to date, with one row a step. Steps past `up_to` are about to be taken again."""
+        by_step: dict[int, dict[str, Any]] = {}
+        for file in (self.metrics, self.fresh_metrics):
+            for line in file.read_bytes().splitlines() if file.exists() else ():
+                with suppress(orjson.JSONDecodeError):  # a line that is still being written
+                    row = orjson.loads(line)
+                    by_step.setdefault(row["step"], {}).update(row["data"])
+        rows = [{"step": step, "data": data} for step, data in sorted(by_step.items()) if step <= up_to]
+        write_jsonl(self.metrics, rows)
+        return rows
+
+    def export(self, step: int, tokenizer: BaseTokenizer, dtype: str | None) -> None:
+        """Make a checkpoint the run's model. `dtype` is the one that the starting model's config names."""
+        source = model_in(self.checkpoints, step)
+        if not any(source.glob("*.safetensors")):
+            raise InputError(f"{source} holds no weights, so there is no model to export. See {self.log}.")
+        with atomic_folder(self.model, marker="config.json") as scratch:
+            shutil.copytree(source, scratch, copy_function=_link_weights, dirs_exist_ok=True)
+            if tokenizer.supertokens is not None:
+                tokenizer.supertokens.save(scratch)
+            if dtype:  # verl saves the weights as it trains them, yet labels them bfloat16
+                config = scratch / "config.json"
+                write_json(config, orjson.loads(config.read_bytes()) | {"dtype": dtype})
+            exported = load_tokenizer(scratch)
+            if (exported.fingerprint, len(exported)) != (tokenizer.fingerprint, len(tokenizer)):
+                raise InputError(f"The tokenizer that verl saved in {source} is not that of {tokenizer.name}.")
+
+
+def _link_weights(source: str, target: str) -> None:
+    if source.endswith(".safetensors"):
+        with suppress(OSError):  # not every file system has hard links
+            os.link(source, target)
+            return
+    shutil.copyfile(source, target)

@@ -1,0 +1,224 @@
+"""`train`: from a recipe to a Hugging Face folder, through verl's own entry point in a subprocess."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from copy import deepcopy
+from hashlib import blake2b
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import orjson
+from omegaconf import DictConfig, OmegaConf
+
+from supertok_rl.errors import ConfigError, InputError, SupertokError
+from supertok_rl.files import PathLike, remove, remove_partials, write_json, write_text
+from supertok_rl.hosts.verl import checks, names, settings
+from supertok_rl.hosts.verl.folder import TrainFolder
+from supertok_rl.hosts.verl.problems import Part, training_data
+from supertok_rl.hosts.verl.processes import end_session
+from supertok_rl.hosts.verl.settings import get, put
+from supertok_rl.progress import say
+from supertok_rl.sampling.local_ray import cluster_address
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+_ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
+_NEVER = 10**9
+_SECONDS_BETWEEN_LINES = 5.0
+_CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
+
+
+class TrainingFailed(SupertokError):
+    """verl, or the Ray job that ran it, did not finish."""
+
+    def __init__(self, message: str, exit_code: int = 1) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path:
+    """Train a recipe from `load_recipe`, going on from the last checkpoint in `out`. Returns the model's folder."""
+    recipe, folder = deepcopy(recipe), TrainFolder(Path(out).expanduser().absolute())
+    training, validation = check(recipe)
+    record = {
+        "model": settings.model_identity(recipe),
+        "problems": _digest(training),
+        "settings": _flat(OmegaConf.to_container(recipe)),
+    }
+    with folder.hold() as lock:
+        remove_partials(folder.path)
+        earlier = folder.read_record()
+        if overwrite:
+            folder.clear()
+        step = folder.settle_checkpoints()
+        if folder.model.exists():
+            if earlier != record:
+                raise InputError(
+                    f"{folder.model} already exists, from other settings. Choose another --out, pass --overwrite to "
+                    "start again, or move that folder away to train on from the last checkpoint."
+                )
+            say(f"{folder.model} is already trained.")
+            return folder.model
+        if step and earlier:
+            _check_resume(folder, step, earlier, record)
+        write_json(folder.record, record)
+        folder.gather_metrics(up_to=step if step else -1)
+        remove(folder.fresh_metrics)
+
+        _point_at(folder, recipe, training, validation)
+        _size_for_this_machine(recipe)
+        write_text(folder.config, OmegaConf.to_yaml(recipe))
+        say(f"Training on the {'CPU' if settings.runs_on_cpu(recipe) else 'GPUs'}. verl's log is {folder.log}")
+        _run_verl(folder, lock, get(recipe, "trainer.total_training_steps"))
+
+        step, rows = folder.settle_checkpoints(), folder.gather_metrics()
+        if not step or (rows and rows[-1]["step"] > step):
+            raise TrainingFailed(f"verl ended without saving its last step. See {folder.log}.")
+        start = settings.model_config(recipe)
+        folder.export(
+            step, load_tokenizer(settings.tokenizer_path(recipe)), start.get("dtype", start.get("torch_dtype"))
+        )
+    return folder.model
+
+
+def check(recipe: DictConfig) -> tuple[list[Part], list[Part]]:
+    """Refuse what cannot be trained and exported. Returns the training and validation problems."""
+    checks.enforce(checks.config_findings(recipe) + checks.model_findings(recipe))
+    if get(recipe, "actor_rollout_ref.model.lora_rank") or get(recipe, "actor_rollout_ref.model.lora_adapter_path"):
+        raise ConfigError("`train` cannot export a LoRA run. Run the recipe with verl's own command (docs/verl.md).")
+    if get(recipe, "trainer.resume_mode") != "auto":
+        raise ConfigError("`train` resumes from --out by itself. Leave trainer.resume_mode, and see --overwrite.")
+    training, validation = training_data(recipe, "data.train_files"), training_data(recipe, "data.val_files")
+    checks.enforce(checks.problem_findings(recipe, [part.table for part in training]))
+    return training, validation
+
+
+def _check_resume(folder: TrainFolder, step: int, earlier: dict[str, Any], record: dict[str, Any]) -> None:
+    if others := [name for name in ("model", "problems") if earlier.get(name) != record[name]]:
+        raise InputError(
+            f"The checkpoints in {folder.path} are from a run with a different {' and '.join(others)} setting. "
+            "Choose another --out, or pass --overwrite."
+        )
+    changed = [key for key, value in record["settings"].items() if earlier["settings"].get(key) != value]
+    say(f"Resuming from step {step}" + (f", with these settings changed: {', '.join(changed)}." if changed else "."))
+
+
+def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], validation: list[Part]) -> None:
+    """Have verl read the problems from, and write its checkpoints and metrics into, the run's folder."""
+    if not validation:  # verl loads a validation set even when it does not validate
+        validation = training
+        recipe.data.val_max_samples = recipe.data.train_batch_size
+        recipe.trainer.val_before_train, recipe.trainer.test_freq = False, -1
+    for split, parts in (("train", training), ("val", validation)):
+        files = [part.as_file(folder.data / f"{split}.parquet") for part in parts]
+        put(recipe, f"data.{split}_files", [settings.plain_path(file) for file in files])
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # in a Ray job, each node has its own working directory
+        settings.relocate_files(recipe, lambda _key, path: settings.plain_path(path.absolute()))
+
+    recipe.trainer.default_local_dir = settings.plain_path(folder.checkpoints)
+    if recipe.trainer.save_freq <= 0:
+        recipe.trainer.save_freq = _NEVER  # the last step is then still saved
+    if recipe.trainer.total_training_steps:  # verl would stop at the last epoch, and then without saving
+        recipe.trainer.total_epochs = _NEVER
+    _add(recipe, "actor_rollout_ref.actor.checkpoint.save_contents", "hf_model")
+    _add(recipe, "trainer.logger", "file")
+
+    env_vars = get(recipe, _ENV_VARS) or {}
+    modules = env_vars.get("VERL_USE_EXTERNAL_MODULES") or os.environ.get("VERL_USE_EXTERNAL_MODULES", "")
+    env_vars["VERL_USE_EXTERNAL_MODULES"] = ",".join(dict.fromkeys([names.PLUGIN, *filter(None, modules.split(","))]))
+    put(recipe, _ENV_VARS, env_vars | {"VERL_FILE_LOGGER_PATH": settings.plain_path(folder.fresh_metrics)})
+
+
+def _add(recipe: DictConfig, key: str, item: str) -> None:
+    items = get(recipe, key) or []
+    put(recipe, key, list(dict.fromkeys([*([items] if isinstance(items, str) else items), item])))
+
+
+def _size_for_this_machine(recipe: DictConfig) -> None:
+    """The resources of a private Ray. A cluster has its own."""
+    if cluster_address() is not None:
+        return
+    if recipe.trainer.nnodes > 1:
+        raise ConfigError(f"This recipe takes {recipe.trainer.nnodes} nodes. Give a Ray cluster's --address.")
+    ranks = recipe.trainer.n_gpus_per_node
+    # With fewer nominal CPUs than its actors reserve, verl would wait for ever.
+    reserved = _CPUS_PER_RANK * ranks + recipe.transfer_queue.backend.SimpleStorage.num_data_storage_units + 4
+    defaults: dict[str, Any] = {"num_cpus": max(reserved, os.cpu_count() or 1), "include_dashboard": False}
+    if settings.runs_on_cpu(recipe):
+        defaults |= {"num_gpus": ranks, "object_store_memory": 1 << 31}
+    for key, value in defaults.items():
+        if get(recipe, f"ray_kwargs.ray_init.{key}") is None:
+            put(recipe, f"ray_kwargs.ray_init.{key}", value)
+
+
+def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:
+    with TemporaryDirectory(prefix="supertok-ray-") as scratch, folder.log.open("ab") as log:
+        log_start = log.tell()
+        driver = subprocess.Popen(
+            [sys.executable, "-u", "-m", f"{__package__}.driver", folder.config, scratch],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock],  # so that a rerun cannot start while this one is still dying
+            start_new_session=True,
+        )
+        try:
+            _show_progress(driver, folder, total_steps)
+        finally:
+            end_session(driver.pid)
+            driver.communicate()
+            folder.gather_metrics()
+    if driver.returncode:
+        raise TrainingFailed(
+            f"verl failed: {_last_error(folder.log, log_start) or f'exit code {driver.returncode}'}\n"
+            f"Its log is {folder.log}. The same command goes on from the last checkpoint."
+        )
+
+
+def _show_progress(driver: subprocess.Popen[bytes], folder: TrainFolder, total_steps: int | None) -> None:
+    size, shown = 0, 0.0
+    while driver.returncode is None:
+        with suppress(subprocess.TimeoutExpired):
+            driver.wait(0.5)
+        is_due = driver.returncode is not None or time.monotonic() - shown > _SECONDS_BETWEEN_LINES
+        if is_due and folder.fresh_metrics.exists() and size != (size := folder.fresh_metrics.stat().st_size):
+            shown = time.monotonic()
+            for row in folder.gather_metrics()[-1:]:
+                say(_progress_line(row["step"], total_steps, row["data"]))
+
+
+def _progress_line(step: int, total_steps: int | None, data: dict[str, Any]) -> str:
+    shown = {
+        f"{names.METRIC_PREFIX}acc": "accuracy {:.1%}",
+        "critic/score/mean": "score {:.3f}",
+        "response_length/mean": "{:,.0f} tokens",
+        f"{names.METRIC_PREFIX}stopped": "{:.0%} stopped",
+        "timing_s/step": "{:.1f} s",
+    }
+    values = [form.format(data[key]) for key, form in shown.items() if data.get(key) is not None]
+    return f"Step {step}{f' of {total_steps}' if total_steps else ''}: {', '.join(values) or 'validated'}"
+
+
+def _last_error(log: Path, start: int) -> str | None:
+    with log.open("rb") as file:
+        file.seek(max(start, log.stat().st_size - (1 << 20)))
+        errors = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", file.read().decode(errors="replace"), re.MULTILINE)
+    return errors[-1][:1000] if errors else None
+
+
+def _digest(parts: list[Part]) -> str:
+    digest = blake2b(digest_size=12)
+    for part in parts:
+        for batch in part.table.to_batches(4096):
+            digest.update(orjson.dumps(batch.to_pylist(), default=str))
+    return digest.hexdigest()
+
+
+def _flat(node: Any, prefix: str = "") -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {prefix.removesuffix("."): node}
+    return {name: value for key, child in node.items() for name, value in _flat(child, f"{prefix}{key}.").items()}

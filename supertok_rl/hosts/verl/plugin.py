@@ -1,0 +1,43 @@
+"""Adds our names to verl's registries. verl loads it as an entry point, or through VERL_USE_EXTERNAL_MODULES.
+
+It runs in every process that imports verl, whether or not the run asks for us. So it imports nothing of verl's that the
+process would not, and a part that fails to load only leaves its name out.
+"""
+
+import logging
+import os
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+
+from wrapt import register_post_import_hook
+
+from supertok_rl.hosts.verl.internals import overlook_new_trl
+from supertok_rl.hosts.verl.names import CPU, VERL_VERSION
+
+# The package of verl's that holds a registry, and the module of ours that adds to it.
+_PARTS = {
+    "verl.experimental.reward_loop.reward_manager": "reward_manager",
+    "verl.experimental.agent_loop": "agent_loop",
+    "verl.trainer.ppo.v1": "trainer",
+}
+_CPU_PARTS = {
+    "verl.plugin.platform": "cpu.platform",
+    "verl.workers.engine": "cpu.engine",
+    "verl.workers.rollout.replica": "cpu.rollout",
+}
+
+
+def _load(part: str, _registry: ModuleType) -> None:
+    try:
+        import_module(f"{__package__}.{part}")
+    except Exception as error:
+        logging.getLogger(__name__).warning(
+            "supertok-rl's %s is not available (it is built for verl %s): %r", part, VERL_VERSION, error
+        )
+
+
+for registry, part in ((_CPU_PARTS if os.environ.get("VERL_PLATFORM") == CPU else {}) | _PARTS).items():
+    register_post_import_hook(partial(_load, part), registry)
+if __name__ in os.environ.get("VERL_USE_EXTERNAL_MODULES", ""):  # this run asks for us
+    register_post_import_hook(overlook_new_trl, "verl.models.transformers.monkey_patch")

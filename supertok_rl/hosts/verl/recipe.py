@@ -1,0 +1,123 @@
+"""Composes a recipe, or a user's plain verl config, over verl's own, without importing verl."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf.errors import OmegaConfBaseException
+
+from supertok_rl.config import ConfigLike, load_config
+from supertok_rl.config.loading import literal, read_yaml
+from supertok_rl.errors import ConfigError
+from supertok_rl.files import PathLike
+from supertok_rl.hosts.verl.checks import config_findings, enforce
+from supertok_rl.hosts.verl.settings import put, runs_on_cpu, verl_configs
+from supertok_rl.sampling.local_ray import cluster_address
+
+RECIPES = Path(__file__).parents[2] / "recipes"
+_CPU_SETTINGS = RECIPES / "cpu.yaml"
+# YAML files in that folder that are not verl configs.
+_NOT_RECIPES = ("accelerate_fsdp", "cpu", "kuberay_job", "runtime_env")
+
+
+def recipe_names() -> list[str]:
+    return sorted(file.stem for file in RECIPES.glob("*.yaml") if file.stem not in _NOT_RECIPES)
+
+
+def load_recipe(
+    recipe: PathLike,
+    overrides: Iterable[str] = (),
+    config_files: Iterable[ConfigLike] = (),
+    sets: Iterable[str] = (),
+    *,
+    check: bool = True,
+    on_cluster: bool = False,
+) -> DictConfig:
+    """verl's whole config, with our whole schema under `supertok`.
+
+    `overrides` are Hydra's, as for verl's own command. `config_files` and `sets` change our block only. `check`
+    refuses settings that are at odds; the model and the problems are checked when training starts.
+    """
+    ours, theirs = [], []
+    for override in overrides:
+        if override.lstrip("+").startswith("supertok."):
+            ours.append(override.lstrip("+").removeprefix("supertok."))
+        else:
+            theirs.append(override)
+    composed = _compose(_find(recipe), theirs)
+    config = load_config([composed.get("supertok"), *config_files], [*ours, *sets])
+    put(composed, "supertok", literal(asdict(config)))
+
+    # A cluster's GPUs need not be on the machine that drives it.
+    elsewhere = on_cluster or cluster_address() is not None
+    wants_cpu = config.train.device == "cpu" or (config.train.device == "auto" and not elsewhere and not has_gpu())
+    if wants_cpu and not runs_on_cpu(composed):
+        _move_to_cpu(composed, keep={override.lstrip("+~").partition("=")[0] for override in theirs})
+    if check:
+        enforce(config_findings(composed), warn=False)
+    return composed
+
+
+def set_inputs(
+    recipe: DictConfig,
+    model: PathLike | None = None,
+    problems: Sequence[PathLike] | None = None,
+    validation: Sequence[PathLike] | None = None,
+) -> None:
+    """Name the model and the problems. Unlike overrides, these are plain text whatever characters they hold."""
+    if model is not None:
+        put(recipe, "actor_rollout_ref.model.path", literal(model))
+    for key, files in (("data.train_files", problems), ("data.val_files", validation)):
+        if files:
+            put(recipe, key, literal(list(files)))
+
+
+def has_gpu() -> bool:
+    """Asks the vendors' tools, which answer sooner than torch can be imported."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return any(
+        shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
+        for command in (["nvidia-smi", "-L"], ["rocm-smi", "--showid"], ["npu-smi", "info"])
+    )
+
+
+def _find(recipe: PathLike) -> Path:
+    if (path := Path(recipe).expanduser()).is_file():
+        return path.absolute()
+    if path.stem in recipe_names() and path.parent == Path():
+        return RECIPES / f"{path.stem}.yaml"
+    raise ConfigError(f"{recipe} is neither a file nor one of the recipes: {', '.join(recipe_names())}.")
+
+
+def _compose(file: Path, overrides: list[str]) -> DictConfig:
+    folders = [file.parent, RECIPES, verl_configs()]
+    from hydra import compose, initialize_config_dir
+    from hydra.core.config_store import ConfigStore
+    from hydra.errors import HydraException
+
+    # Hydra gets the file as we read it, which spares it the file's name, encoding and search path.
+    primary = read_yaml(file)
+    primary.setdefault("defaults", ["ppo_trainer", "_self_"])
+    primary["hydra"] = {"searchpath": [literal(f"file://{folder}") for folder in folders]}
+    ConfigStore.instance().store("supertok_recipe", primary)
+    try:
+        with initialize_config_dir(str(RECIPES), version_base=None):
+            return compose("supertok_recipe", overrides)
+    except (HydraException, OmegaConfBaseException) as error:
+        reason = " ".join(str(error).partition("\n\n")[0].split()) or error.__cause__
+        raise ConfigError(f"Cannot compose {file.name} over verl's config: {reason}") from None
+
+
+def _move_to_cpu(recipe: DictConfig, keep: set[str]) -> None:
+    """Apply cpu.yaml, except to the keys that the user set on the command line."""
+    kept = {key: OmegaConf.select(recipe, key) for key in keep if "@" not in key}
+    kept = {key: value for key, value in kept.items() if not OmegaConf.is_dict(value) and value is not None}
+    with open_dict(recipe):
+        recipe.merge_with(read_yaml(_CPU_SETTINGS))
+    for key, value in kept.items():
+        put(recipe, key, literal(value) if isinstance(value, str) else value)

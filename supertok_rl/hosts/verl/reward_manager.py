@@ -1,0 +1,82 @@
+"""Our reward inside verl's reward loop. Unlike a reward function, a manager sees the token ids."""
+
+import asyncio
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from omegaconf import DictConfig
+from verl.experimental.reward_loop.reward_manager import register
+from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
+
+from supertok_rl.hosts.verl.names import REWARD_MANAGER, SECONDS_FIELD, STOP_FIELD, VERL_GRADED_SOURCES
+
+
+@register(REWARD_MANAGER)
+class SupertokRewardManager(NaiveRewardManager):
+    """A `reward.custom_reward_function` stays the judge of right and wrong, and is called just as verl calls it."""
+
+    def __init__(self, config: DictConfig, tokenizer: Any, compute_score: Any, **reward_model: Any) -> None:
+        # Imported here because every verl run loads this module, whether or not it chooses this manager.
+        from supertok_rl.hosts.verl import checks, settings
+        from supertok_rl.reward.api import Reward
+
+        super().__init__(config, tokenizer, compute_score, **reward_model)
+        checks.enforce(checks.config_findings(config), warn=not settings.uses_our_trainer(config))
+        ours = settings.our_settings(config)
+        self.reward = Reward(tokenizer, ours.train.vocab, ours)
+        self._has_own_function = settings.has_own_function(config)
+        self._left_to_verl = frozenset() if ours.reward.verifier else VERL_GRADED_SOURCES
+        self._source_key = config.data.reward_fn_key
+        self._budget = config.actor_rollout_ref.rollout.response_length
+        self._keeps_other_keys = config.trainer.use_v1  # the older trainer needs the same keys on every sample
+        self._has_failed = False
+        if ours.reward.verifier:
+            self.reward.grader.start()
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        # Of an agent's several outputs, verl scores the last.
+        row = {key: values[-1] for key, values in data.non_tensor_batch.items()}
+        prompt, response = _unpadded(data.batch, row)
+        source = str(row.get(self._source_key))
+        stop = (row.get("tool_extra_fields") or {}).get(STOP_FIELD)
+        ended = len(response) < self._budget or int(response[-1]) in self.reward.tokenizer.eos_ids
+        score_it = partial(
+            self.reward,
+            response,
+            (row.get("reward_model") or {}).get("ground_truth"),
+            prompt=prompt,
+            truncated=not (stop["finished"] if stop else ended),
+            stopped=bool(stop and stop["stopped"]),
+            data_source=source,
+            extra_info=row.get("extra_info"),
+        )
+        others: dict[str, Any] = {}
+        if self._has_own_function or source in self._left_to_verl:
+            score, others = await self._with_verls_verdict(data, score_it)
+        else:
+            score = await asyncio.to_thread(score_it)
+        fields = score.as_dict() | {SECONDS_FIELD: self.reward.take_seconds()}
+        return {"reward_score": score.score, "reward_extra_info": others | fields}
+
+    async def _with_verls_verdict(self, data: Any, score_it: Any) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = await asyncio.wait_for(super().run_single(data), self.reward.config.reward.verifier_timeout)
+        except Exception as error:
+            if not self._has_failed:
+                self._has_failed = True
+                logging.getLogger(__name__).exception("The verifier failed. Such samples count in grader_error.")
+            timed_out = float(isinstance(error, TimeoutError))
+            return replace(score_it(correct=False), grader_error=1.0, grader_timeout=timed_out), {}
+        others = result["reward_extra_info"] | {"verifier_score": result["reward_score"]}
+        return score_it(correct=result["reward_extra_info"]), others if self._keeps_other_keys else {}
+
+
+def _unpadded(batch: Any, row: dict[str, Any]) -> tuple[Any, Any]:
+    """The last sequence's prompt and response. The reward loop pads both on the right, a whole batch as usual."""
+    prompt, response = batch["prompts"].numpy()[-1], batch["responses"].numpy()[-1]
+    if "response_len" in row:
+        return prompt[: row["prompt_len"]], response[: row["response_len"]]
+    present = batch["attention_mask"].numpy()[-1] != 0
+    return prompt[present[: len(prompt)]], response[present[len(prompt) :]]

@@ -1,0 +1,119 @@
+"""Reads from verl's config what concerns us."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from supertok_rl.config import Config, as_config
+from supertok_rl.errors import InputError, require_extra
+from supertok_rl.hosts.verl import names
+
+MODEL_KEYS = tuple(f"actor_rollout_ref.model.{name}" for name in ("path", "tokenizer_path", "hf_config_path"))
+_PATH_KEYS = (
+    *MODEL_KEYS,
+    "reward.custom_reward_function.path",
+    "reward.reward_manager.module.path",
+    "data.custom_cls.path",
+    "supertok.train.vocab",
+    "supertok.moves.cues",
+)
+_FUNCTION_KEYS = ("supertok.reward.verifier", "supertok.train.group_reward")
+
+
+def verl_configs() -> Path:
+    require_extra("verl")
+    spec = find_spec("verl")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent / "trainer" / "config"
+
+
+def get(recipe: DictConfig, key: str) -> Any:
+    """The value under a dotted key as plain data, or None where there is none."""
+    value = OmegaConf.select(recipe, key)
+    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+
+
+def put(recipe: DictConfig, key: str, value: Any) -> None:
+    OmegaConf.update(recipe, key, value, merge=False, force_add=True)
+
+
+def our_settings(recipe: DictConfig) -> Config:
+    """The `supertok:` block. verl normalises accuracy itself, so its switch for that replaces ours."""
+    config = as_config(recipe.get("supertok"))
+    config.reward.normalize = get(recipe, "algorithm.norm_adv_by_std_in_grpo") is not False
+    return config
+
+
+def tokenizer_path(recipe: DictConfig) -> str:
+    return str(get(recipe, "actor_rollout_ref.model.tokenizer_path") or get(recipe, "actor_rollout_ref.model.path"))
+
+
+def model_config(recipe: DictConfig) -> dict[str, Any]:
+    """The starting model's config.json, or for a multimodal model the part about text."""
+    from supertok_rl.vocab.sources import _find, _read_json
+
+    path = get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, "actor_rollout_ref.model.path")
+    config = _read_json(_find(path, "config.json"))
+    return config | config.get("text_config", {})
+
+
+def model_identity(recipe: DictConfig) -> str:
+    model = str(get(recipe, "actor_rollout_ref.model.path"))
+    return str(path.resolve()) if (path := Path(model).expanduser()).exists() else model
+
+
+def plain_path(path: Path) -> str:
+    """verl resolves its config more than once, so no escape would keep `${` as text."""
+    if "${" in str(path):
+        raise InputError(f"verl would read the `${{` in {path} as a reference to a setting. Use a path without it.")
+    return str(path)
+
+
+def relocate_files(recipe: DictConfig, move: Callable[[str, Path], str]) -> None:
+    """Replace each setting that names a local file or folder, the problems apart, by `move(key, path)`."""
+    for key in _PATH_KEYS + _FUNCTION_KEYS:
+        if not isinstance(value := get(recipe, key), str):
+            continue
+        place, colon, function = value.rpartition(":") if key in _FUNCTION_KEYS else (value, "", "")
+        path = Path(place.removeprefix("file://")).expanduser()
+        if key in _FUNCTION_KEYS and path.suffix != ".py":
+            path = Path(f"{place.replace('.', '/')}.py")  # a module in the current folder
+        if path.exists():
+            put(recipe, key, move(key, path) + colon + function)
+
+
+def data_files(recipe: DictConfig, key: str) -> list[str]:
+    files = get(recipe, key) or []
+    return [files] if isinstance(files, str) else [str(file) for file in files]
+
+
+def uses_our_trainer(recipe: DictConfig) -> bool:
+    return (get(recipe, names.CHOSEN_MODE_KEY) or get(recipe, "trainer.v1.trainer_mode")) in names.TRAINER_MODES
+
+
+def uses_our_manager(recipe: DictConfig) -> bool:
+    return get(recipe, "reward.reward_manager.name") in (names.REWARD_MANAGER, "SupertokRewardManager")
+
+
+def uses_our_function(recipe: DictConfig) -> bool:
+    path = str(get(recipe, "reward.custom_reward_function.path")).replace("/", ".").removesuffix(".py")
+    return path.endswith(("supertok_rl.hosts.verl.reward_function", "reward.verl_reward"))
+
+
+def uses_our_loop(recipe: DictConfig) -> bool:
+    return get(recipe, "actor_rollout_ref.rollout.agent.default_agent_loop") == names.AGENT_LOOP
+
+
+def runs_on_cpu(recipe: DictConfig) -> bool:
+    return get(recipe, "actor_rollout_ref.rollout.name") == names.CPU
+
+
+def has_own_function(recipe: DictConfig) -> bool:
+    return bool(get(recipe, "reward.custom_reward_function.path")) and not uses_our_function(recipe)
+
+
+def has_verifier(recipe: DictConfig) -> bool:
+    return has_own_function(recipe) or our_settings(recipe).reward.verifier is not None

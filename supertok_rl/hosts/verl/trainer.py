@@ -1,0 +1,79 @@
+"""verl's three trainers, with shaping added to the advantages after verl has normalised accuracy."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from omegaconf import DictConfig
+from verl.trainer.ppo.v1 import PPOTrainerColocateAsync, PPOTrainerSeparateAsync, PPOTrainerSync, register_trainer
+
+from supertok_rl.hosts.verl import names
+from supertok_rl.hosts.verl.internals import AdvantageHook
+
+_CPU_POLL_SECONDS = 0.05  # verl looks for finished rollouts every 2 s, which is longer than a small model's step
+
+
+class ShapingMixin(AdvantageHook):
+    """Goes before a `PPOTrainer` among the bases. `stock_mode` is verl's name for that trainer."""
+
+    stock_mode: str
+    config: DictConfig
+    global_steps: int
+    replay_buffer: Any
+    tokenizer: Any
+    val_dataloader: Any
+
+    def __init__(self, config: DictConfig) -> None:
+        # Imported here because every verl run loads this module, whether or not it chooses one of these trainers.
+        from supertok_rl.hosts.verl import checks, settings
+        from supertok_rl.hosts.verl.shaping import BatchShaper
+
+        settings.put(config, names.CHOSEN_MODE_KEY, f"supertok_{self.stock_mode}")
+        config.trainer.v1.trainer_mode = self.stock_mode
+        checks.enforce(checks.config_findings(config) + checks.model_findings(config))
+        super().__init__(config)  # type: ignore[call-arg]
+        self.shaper = BatchShaper(config)
+        if settings.runs_on_cpu(config):
+            self.replay_buffer.poll_interval = _CPU_POLL_SECONDS
+
+    def advantages(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
+        return self.shaper(batch, metrics, stock)
+
+    def on_init_end(self) -> None:
+        super().on_init_end()  # type: ignore[misc]
+        default = self.config.actor_rollout_ref.rollout.agent.default_agent_loop
+        self.val_dataloader.collate_fn = partial(_never_stopped, self.val_dataloader.collate_fn, default)
+
+    def on_step_end(self) -> None:
+        from supertok_rl.hosts.verl.folder import model_in
+
+        # verl saves an extended tokenizer without its table, which would make the checkpoint useless to us.
+        saved = model_in(Path(self.config.trainer.default_local_dir), self.global_steps)
+        if (table := self.shaper.tokenizer.supertokens) is not None and saved.is_dir():
+            table.save(saved)
+        super().on_step_end()  # type: ignore[misc]
+
+
+def _never_stopped(collate: Callable[[Any], dict[str, Any]], default: str, rows: Any) -> dict[str, Any]:
+    """Validation measures the policy alone. An agent loop is not told that it validates, so rows get the stock one."""
+    batch = collate(rows)
+    agents = batch.get("agent_name", [default] * len(rows))
+    stock = [names.STOCK_AGENT_LOOP if agent == names.AGENT_LOOP else agent for agent in agents]
+    return batch | {"agent_name": np.array(stock, dtype=object)}
+
+
+@register_trainer("supertok_sync")
+class SyncTrainer(ShapingMixin, PPOTrainerSync):
+    stock_mode = "sync"
+
+
+@register_trainer("supertok_colocate_async")
+class ColocateAsyncTrainer(ShapingMixin, PPOTrainerColocateAsync):
+    stock_mode = "colocate_async"
+
+
+@register_trainer("supertok_separate_async")
+class SeparateAsyncTrainer(ShapingMixin, PPOTrainerSeparateAsync):
+    stock_mode = "separate_async"
