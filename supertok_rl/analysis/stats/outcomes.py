@@ -21,8 +21,6 @@ from supertok_rl.analysis.stats.intervals import (
     sum_by,
 )
 
-_HALF_EVENT = 0.5  # added to each side of a ratio, so that a count of zero has a logarithm
-
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
@@ -94,6 +92,7 @@ class Outcomes:
         counts, exposure = counts[:, columns], exposure[:, columns]
         wrong_chances, right_chances = wrong_chances[:, columns], right_chances[:, columns]
         wrong_events, right_events = self._by_class(counts * weight)
+        class_chances = np.array([wrong_chances.sum(axis=0), right_chances.sum(axis=0)])
         if self.within:
             wrong_share = wrong_chances / np.maximum(wrong_chances + right_chances, np.finfo(float).tiny)
             wrong_events, right_events = wrong_events * (1 - wrong_share), right_events * wrong_share
@@ -101,14 +100,15 @@ class Outcomes:
         parts = np.stack([wrong_events, wrong_chances, right_events, right_chances])
         totals = parts.sum(axis=1, keepdims=True)
         event_counts = np.array([counts[self._wrong].sum(axis=0), counts[~self._wrong].sum(axis=0)])
-        # One event's worth, shared between the classes as their chances are: it pulls the ratio toward 1.
-        smoothing = 2 * _HALF_EVENT * (totals[0] + totals[2]) / (totals[1] + totals[3]) / event_counts.sum(axis=0)
+        # One event's worth, shared between the classes as their chances are, so that a zero has a logarithm.
+        smoothing = (totals[0] + totals[2]) / (totals[1] + totals[3]) / event_counts.sum(axis=0)
 
         def log_ratio(sums: Floats) -> Floats:
             return np.log((sums[0] / sums[1] + smoothing) / (sums[2] / sums[3] + smoothing))
 
         rate = event_counts.sum(axis=0) / exposure.sum(axis=0)
-        counting_noise = np.maximum(1 - rate, 0) * (1 / (event_counts + _HALF_EVENT)).sum(axis=0)
+        smoothed_counts = event_counts + class_chances / class_chances.sum(axis=0)
+        counting_noise = np.maximum(1 - rate, 0) * (1 / smoothed_counts).sum(axis=0)
         intervals = self.bootstrap.jackknife(log_ratio(totals)[0], log_ratio(totals - parts), counting_noise)
         for column, interval in zip(columns, intervals, strict=True):
             results[column] = interval.map(np.exp)

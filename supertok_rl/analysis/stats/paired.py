@@ -1,7 +1,7 @@
 """Two policies on the same problems, with intervals over both problems and seeds.
 
 Problems are resampled in pairs. Seeds are too few to resample: three have ten distinct resamples, and intervals drawn
-from them miss one time in five. Their resampling variance has a closed form, so it enters with Student's critical
+from them are far too narrow. Their resampling variance has a closed form, so it enters with Student's critical
 value at the degrees of freedom that the seeds really have (Graybill and Wang's way of adding variance components).
 """
 
@@ -192,7 +192,8 @@ def _half_widths(terms: list[tuple[_Side, Floats]], bootstrap: Bootstrap, least_
     for column in np.flatnonzero(seed_variance > 0):
         shares = seed_variances[:, [column]] / seed_variance[column]
         seed_reach[column] = student_reach(bootstrap.confidence, 1 / float((shares**2 / degrees).sum()))
-    # The noise of single rollouts shows between problems and again between seeds; it must count once.
+    # The noise of single rollouts shows between problems and again between seeds; it must count once. Taken out at
+    # the problems' critical value it leaves intervals too wide, and at the seeds' too narrow; their product covers.
     counted_twice = np.sum([side.rollout_variance * weight**2 for side, weight in terms], axis=0)
-    from_seeds = np.maximum(seed_reach**2 * seed_variance - reach**2 * counted_twice, 0)
+    from_seeds = np.maximum(seed_reach**2 * seed_variance - seed_reach * reach * counted_twice, 0)
     return np.sqrt(reach**2 * variance + from_seeds)

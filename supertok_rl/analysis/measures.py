@@ -1,0 +1,241 @@
+"""One pass over traces, which leaves a row of numbers for each. Both `report` and `compare` work from these."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from supertok_rl.analysis.stats.intervals import Bootstrap, Floats
+from supertok_rl.config import Config
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike
+from supertok_rl.moves import CATEGORIES, DOUBT
+from supertok_rl.moves.reading import MoveReader, Reading
+from supertok_rl.progress import track
+from supertok_rl.reward.api import Reward
+from supertok_rl.reward.grading import batches, correctness
+from supertok_rl.reward.score import Bill, Score, correct_score
+from supertok_rl.traces.record import Trace
+from supertok_rl.traces.thinking import Style, prompt_opening
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.tokenizer import TokenizerLike
+
+# With no tokenizer and no ids a score can only be estimated. Lengths are then given in characters, never in steps.
+CHARACTERS_PER_STEP = 3.2
+# A trace weighs at most this many transitions, so that one endless loop cannot set a whole matrix.
+MOST_TRANSITIONS = 100
+
+_COUNTS = (
+    *("characters", "answer_bytes", "steps", "base_steps", "supertokens"),
+    *("words", "restated", "repeated", "cycle_words", "doubts", "checks", "recoveries", "confusions"),
+    *("truncated", "stopped", "empty_thinking", "cost"),
+)
+_ROW = np.dtype(
+    [(name, "f8") for name in ("correct", *_COUNTS)]
+    + [("moves", "f4", len(CATEGORIES)), ("transitions", "f4", (len(CATEGORIES), len(CATEGORIES)))]
+)
+
+ProblemKey = tuple[str, str]  # benchmark and group, since ids such as "1" recur across benchmarks
+
+
+def bootstrap_of(config: Config) -> Bootstrap:
+    return Bootstrap(config.analysis.confidence, config.analysis.resamples, config.seed)
+
+
+def file_of(trace: Trace) -> str:
+    return trace.origin.rpartition(", row ")[0]
+
+
+@dataclass
+class Measures:
+    """`measures["words"]` has a value for each trace. Counts of words and moves cover the thinking."""
+
+    rows: NDArray[np.void] = field(default_factory=lambda: np.zeros(0, _ROW))  # `correct` is NaN where unknown
+    problems: list[ProblemKey] = field(default_factory=list)
+    sources: list[tuple[str, str | None, int | None]] = field(default_factory=list)  # file, model and seed
+    scores: list[Score] = field(default_factory=list)
+    ground_truths: dict[ProblemKey, str] = field(default_factory=dict)
+    supertoken_uses: Counter[int] = field(default_factory=Counter)  # of those that a policy emitted, by entry
+    table: Supertokens | None = None
+    has_steps: bool = True  # every trace had ids, or there was a tokenizer
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Floats:
+        return self.rows[name]
+
+    @property
+    def unit(self) -> str:
+        return "steps" if self.has_steps else "characters"
+
+    @property
+    def graded(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self["correct"])
+
+    @property
+    def classes(self) -> dict[str, NDArray[np.bool_]]:
+        """Right, wrong and ungraded traces, as far as there are any."""
+        masks = {"Right": self["correct"] == 1, "Wrong": self["correct"] == 0, "Not graded": ~self.graded}
+        return {name: mask for name, mask in masks.items() if mask.any()}
+
+    @property
+    def models(self) -> list[str]:
+        return sorted({model for _, model, _ in self.sources if model})
+
+    @property
+    def transition_weights(self) -> Floats:
+        return MOST_TRANSITIONS / np.maximum(self["transitions"].sum(axis=(1, 2)), MOST_TRANSITIONS)
+
+    @property
+    def transition_cells(self) -> tuple[Floats, Floats]:
+        """For each trace and each of the matrix's cells in turn: its count, and that of its row."""
+        counts = self["transitions"]
+        return counts.reshape(len(self), -1), np.repeat(counts.sum(axis=2), len(CATEGORIES), axis=1)
+
+    @cached_property
+    def runs(self) -> list[tuple[str | None, int | None, int]]:
+        """The seed that each trace belongs to: its model and `seed`, and how many earlier files had its problem.
+
+        So files that hold different problems are parts of one run, and files that repeat them are separate runs.
+        """
+        files: dict[Any, dict[str, int]] = {}
+        runs = []
+        for problem, (file, model, seed) in zip(self.problems, self.sources, strict=True):
+            earlier = files.setdefault((problem, model, seed), {})
+            runs.append((model, seed, earlier.setdefault(file, len(earlier))))
+        return runs
+
+    def rate(self, count: str, per: str, among: NDArray[np.bool_] | slice = slice(None)) -> float:
+        return float(self[count][among].sum() / max(self[per][among].sum(), 1))
+
+
+class Measurer:
+    """`text_is_base` says that traces without ids come from the base policy, even under an extended tokenizer."""
+
+    def __init__(
+        self,
+        config: Config,
+        tokenizer: TokenizerLike | None = None,
+        vocab: Supertokens | PathLike | None = None,
+        *,
+        text_is_base: bool = False,
+    ) -> None:
+        if tokenizer is None and vocab is not None:
+            raise InputError("Supertokens are runs of token ids, so --vocab needs --tokenizer too.")
+        self.config, self._text_is_base = config, text_is_base
+        self._reward = None if tokenizer is None else Reward(tokenizer, vocab, config)
+        self.tokenizer = None if self._reward is None else self._reward.tokenizer
+        self.table = None if self._reward is None else self._reward.vocab
+        self._reader = MoveReader(config.moves)
+
+    def measure(self, traces: Iterable[Trace], watch: Callable[[Trace, Any], None] | None = None) -> Measures:
+        """`watch` sees each trace, graded, with its row. Nothing here keeps a trace's text."""
+        measures, blocks = Measures(table=self.table), []
+        for batch in batches(track(self._graded(traces), "Reading traces")):
+            blocks.append(np.zeros(len(batch), _ROW))
+            for trace, row in zip(batch, blocks[-1], strict=True):
+                self._add(trace, row, measures)
+                if watch:
+                    watch(trace, row)
+        measures.rows = np.concatenate([measures.rows, *blocks])
+        return measures
+
+    def opening(self, trace: Trace) -> bool | Style:
+        return prompt_opening(trace.prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
+
+    def read(self, trace: Trace) -> Reading:
+        return self._reader.read(trace.response, self.opening(trace))
+
+    def ids(self, trace: Trace) -> NDArray[np.int64]:
+        assert self.tokenizer is not None
+        if trace.token_ids is not None:
+            return np.array(self.tokenizer.trace_ids(trace), np.int64)
+        if self.tokenizer.supertokens is not None and not self._text_is_base:
+            raise InputError(
+                f"{trace.origin or 'A trace'} has no token_ids, so its steps under the extended model "
+                f"{self.tokenizer.name} are unknown. Sample with `supertok generate`, which keeps them."
+            )
+        return self.tokenizer.bulk_encode(trace.response).astype(np.int64)
+
+    def _graded(self, traces: Iterable[Trace]) -> Iterator[Trace]:
+        """A file's own labels stand, gaps included: filling them would mix two graders in one accuracy."""
+        for _, of_file in groupby(traces, file_of):
+            labelled = False
+            for batch in batches(of_file):
+                labelled = labelled or any(trace.correct is not None for trace in batch)
+                if not labelled and any(trace.ground_truth is not None for trace in batch):
+                    gradable = iter(correctness(filter(_has_answer, batch), self.config, self.tokenizer))
+                    batch = [replace(trace, correct=next(gradable)) if _has_answer(trace) else trace for trace in batch]
+                yield from batch
+
+    def _add(self, trace: Trace, row: Any, measures: Measures) -> None:
+        reading = self.read(trace)
+        if self._reward is None:
+            measures.has_steps &= trace.token_ids is not None
+            score = self._estimated_score(trace, reading)
+            row["base_steps"] = score.steps
+        else:
+            ids = self.ids(trace)
+            score = self._reward(
+                ids,
+                correct=trace.correct is not False,
+                prompt=trace.prompt,
+                truncated=trace.truncated,
+                stopped=trace.stopped,
+            )
+            row["base_steps"] = self._base_steps(ids, score, measures.supertoken_uses)
+        if trace.correct is None:
+            score = replace(score, grader_error=1.0)  # so that it is left out of its group
+
+        times = np.bincount(reading.words["times"][reading.thinking_words], minlength=3)
+        moves = reading.move_counts
+        row["correct"] = np.nan if trace.correct is None else trace.correct
+        row["characters"], row["steps"], row["supertokens"] = len(trace.response), score.steps, score.supertokens
+        if reading.thinking.closed:
+            row["answer_bytes"] = len(trace.response.encode(errors="replace")[reading.thinking.answer_start :])
+        row["words"], row["restated"], row["repeated"] = times.sum(), times[1], times[2:].sum()
+        row["cycle_words"], row["recoveries"] = np.count_nonzero(reading.in_cycle), reading.recoveries
+        row["doubts"], row["checks"] = moves[: len(DOUBT)].sum(), moves[CATEGORIES.index("verification")]
+        row["confusions"], row["moves"], row["transitions"] = reading.tally["transitions"], moves, reading.transitions
+        row["truncated"], row["stopped"] = score.truncated, bool(trace.stopped)
+        row["empty_thinking"] = reading.thinking.closed and not row["words"]
+        row["cost"] = score.length + score.confusion - score.recovery
+
+        problem = (trace.benchmark or "", trace.group)
+        measures.problems.append(problem)
+        measures.sources.append((file_of(trace), trace.model, trace.seed))
+        measures.scores.append(score)
+        if trace.ground_truth is not None:
+            measures.ground_truths[problem] = trace.ground_truth
+
+    def _estimated_score(self, trace: Trace, reading: Reading) -> Score:
+        settings = self.config.reward
+        steps = round(len(trace.response) / CHARACTERS_PER_STEP) if trace.token_ids is None else len(trace.token_ids)
+        terms = Bill.of(reading, steps, settings, bool(trace.stopped)).terms(settings)
+        unfinished = bool(trace.truncated) or reading.thinking.unfinished
+        earns = trace.correct is not False and (not unfinished or settings.unfinished == "grade")
+        earned = settings.floor if unfinished else correct_score(terms, settings)
+        skipped = unfinished and settings.unfinished == "skip"
+        return Score(earned * earns, float(earns), *terms, steps=steps, truncated=unfinished, skipped=skipped)
+
+    def _base_steps(self, ids: NDArray[np.int64], score: Score, uses: Counter[int]) -> float:
+        """What the same text takes without supertokens."""
+        assert self.tokenizer is not None
+        if self.table is None:
+            return score.steps
+        if self.tokenizer.supertokens is None:
+            return np.count_nonzero(~np.isin(ids, list(self.tokenizer.eos_ids)))
+        entries = ids - self.table.first_id
+        emitted = Counter(entries[(entries >= 0) & (entries < len(self.table))].tolist())
+        uses.update(emitted)
+        return score.steps + sum((len(self.table[entry].ids) - 1) * count for entry, count in emitted.items())
+
+
+def _has_answer(trace: Trace) -> bool:
+    return trace.ground_truth is not None

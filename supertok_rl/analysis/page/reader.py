@@ -1,0 +1,170 @@
+"""The traces that the page carries for its ribbons and its reader, within a budget of bytes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import orjson
+
+from supertok_rl.analysis.measures import CHARACTERS_PER_STEP, Measurer
+from supertok_rl.analysis.page.survey import Pick, Survey
+from supertok_rl.analysis.stats.intervals import number
+from supertok_rl.analysis.wording import counted
+from supertok_rl.config import Config
+from supertok_rl.moves import CATEGORIES
+from supertok_rl.moves.api import annotation_of
+from supertok_rl.moves.reading import Reading
+from supertok_rl.reward.advantages import batch_advantages
+from supertok_rl.reward.score import Score, correct_score
+from supertok_rl.traces.record import Trace
+
+MOST_CHARACTERS = 200_000  # of one response
+_PROMPT_CHARACTERS = 4000
+_NAME_CHARACTERS = 70
+_LEAST_REPEAT_CHARACTERS = 12  # marks on single short words would only speckle the text
+
+
+@dataclass(frozen=True)
+class Embedded:
+    json: str  # safe inside a script element
+    shown: int
+    total: int
+    stages: list[str]
+    has_supertokens: bool
+
+
+def embed(surveys: list[Survey], config: Config) -> Embedded:
+    rows: list[bytes] = []
+    groups: dict[Any, int] = {}
+    for survey in surveys:
+        room, most = config.analysis.shown_megabytes * 1e6 / len(surveys), config.analysis.shown_traces // len(surveys)
+        measures, kept = survey.measures, []
+        problems = number(measures.problems)
+        # A group is one policy's rollouts of one problem.
+        rivals = [(problem, model) for problem, (_, model, _) in zip(problems.tolist(), measures.sources, strict=True)]
+        advantages, group_sizes = batch_advantages(measures.scores, rivals, config), Counter(rivals)
+        seen: Counter[Any] = Counter()
+        for pick in survey.picks()[:most]:
+            row = _row(pick, survey)
+            row["group"] = groups.setdefault(measures.problems[pick.index], len(groups))
+            row["score"], row["why"] = _explained(pick, survey, advantages[pick.index], group_sizes[rivals[pick.index]])
+            if len(encoded := _script_safe(row)) <= room:
+                room -= len(encoded)
+                kept.append((seen[row["group"], pick.trace.correct], encoded))
+                seen[row["group"], pick.trace.correct] += 1
+        # The first ribbons then come from different problems.
+        rows += [encoded for _, encoded in sorted(kept, key=lambda entry: entry[0])]
+    return Embedded(
+        (b'{"categories":%b,"traces":[%b]}' % (orjson.dumps(CATEGORIES), b",".join(rows))).decode(),
+        len(rows),
+        sum(len(survey.measures) for survey in surveys),
+        [survey.name for survey in surveys],
+        any(survey.measures.table is not None for survey in surveys),
+    )
+
+
+def _script_safe(row: dict[str, Any]) -> bytes:
+    """Without a `<`, nothing in a trace can end the element that holds it."""
+    return orjson.dumps(row).replace(b"<", b"\\u003c")
+
+
+def _whole(text: str) -> str:
+    """Half a surrogate pair has no UTF-8; a `?` takes its place and keeps the offsets."""
+    return text.encode(errors="replace").decode()
+
+
+def _row(pick: Pick, survey: Survey) -> dict[str, Any]:
+    trace, measures, config = pick.trace, survey.measures, survey.measurer.config
+    reading = survey.measurer.read(trace)
+    annotation, shown = annotation_of(trace.response, reading), min(len(trace.response), MOST_CHARACTERS)
+    stop = survey.profiles[pick.index].stop_at(config.stopping.threshold)
+
+    def spans(found: Iterable[Any]) -> list[tuple[int, ...]]:
+        return [(start, min(end, shown), *rest) for start, end, *rest in found if start < shown]
+
+    about = [trace.benchmark, trace.model, PurePath(trace.origin).name]
+    if shown < len(trace.response):
+        about.append(f"only the first {shown:,} of its {len(trace.response):,} characters are shown")
+    repeats = [span for span in annotation.repeats if span.end - span.start >= _LEAST_REPEAT_CHARACTERS]
+    return {
+        "stage": survey.name,
+        "problem": _whole(" ".join((trace.problem_id or trace.prompt or "no prompt")[:_NAME_CHARACTERS].split())),
+        "about": _whole(" · ".join(part[:200] for part in about if part)),
+        "correct": trace.correct,
+        "random": pick.at_random,
+        "length": int(measures[measures.unit][pick.index]),
+        "unit": measures.unit,
+        "repeated": int(measures["repeated"][pick.index]),
+        "prompt": _whole((trace.prompt or "")[:_PROMPT_CHARACTERS]),
+        "text": _whole(trace.response[:shown]),
+        "shown": shown,
+        "answer": min(annotation.thinking.end, shown),
+        "moves": spans((move.start, move.end, CATEGORIES.index(move.category)) for move in annotation.moves),
+        "cues": spans((move.start, move.cue_end, CATEGORIES.index(move.category)) for move in annotation.moves),
+        "cycles": spans((span.start, span.end) for span in annotation.cycles),
+        "recoveries": spans((span.start, span.end) for span in annotation.recoveries),
+        "repeats": spans((span.start, span.end) for span in repeats),
+        "supertokens": spans(supertoken_spans(trace, reading, survey.measurer)),
+        "stop": stop if stop is not None and stop <= shown else None,
+        "reason": survey.profiles[pick.index].reason(config.stopping.threshold),
+    }
+
+
+def supertoken_spans(trace: Trace, reading: Reading, measurer: Measurer) -> list[list[int]]:
+    """In characters: those that an extended policy emitted, or else those that its thinking would merge into."""
+    table, tokenizer = measurer.table, measurer.tokenizer
+    if table is None or tokenizer is None:
+        return []
+    ids = measurer.ids(trace)
+    spelt, text = tokenizer.token_bytes.join(ids), _whole(trace.response).encode()
+    lead = spelt.find(text)  # the ids may also spell special tokens, or a leading space, that the text lacks
+    if lead < 0:
+        return []
+    edges = np.append(0, np.cumsum(tokenizer.token_bytes.lengths(ids))) - lead
+    if tokenizer.supertokens is not None:
+        firsts = np.flatnonzero((ids >= table.first_id) & (ids < len(tokenizer)))
+        ends = firsts + 1
+    else:
+        first, end = np.searchsorted(edges[1:], [reading.thinking.start, reading.thinking.end], "right")
+        starts, entries = table.parse(ids[first:end])
+        firsts, ends = (first + starts)[entries >= 0], np.append(first + starts[1:], end)[: len(starts)][entries >= 0]
+    characters_before = np.append(0, np.cumsum(np.frombuffer(text, np.uint8) & 0xC0 != 0x80))
+    return characters_before.take(edges[np.column_stack([firsts, ends])], mode="clip").tolist()
+
+
+def _explained(pick: Pick, survey: Survey, advantage: float, group_size: int) -> tuple[list[tuple[str, ...]], str]:
+    """The lines of the trace's bill, and a remark on them."""
+    measures, index = survey.measures, pick.index
+    score: Score = measures.scores[index]
+    count = {name: int(measures[name][index]) for name in ("restated", "repeated", "confusions", "recoveries")}
+    estimated = survey.measurer.tokenizer is None and pick.trace.token_ids is None
+    confusion = (
+        f"Confusion: {counted(count['restated'] + count['repeated'], 'word')} said before, "
+        f"{counted(count['confusions'], 'doubt')} upon doubt{', stopped early' if pick.trace.stopped else ''}"
+    )
+    if_right = correct_score((score.length, score.confusion, score.recovery), survey.measurer.config.reward)
+    lines = [
+        ("A right answer", "1.000", ""),
+        (f"Length: {'about ' if estimated else ''}{counted(int(score.steps), 'step')}", f"−{score.length:.3f}", ""),
+        (confusion, f"−{score.confusion:.3f}", ""),
+        (f"Recovery: {counted(count['recoveries'], 'doubt')} resolved", f"+{score.recovery:.3f}", ""),
+    ]
+    remarks = []
+    if pick.trace.correct is None:
+        remarks.append("It has no grade.")
+    elif not pick.trace.correct:
+        remarks.append("A wrong answer scores 0, however it reasoned.")
+    if score.truncated:
+        remarks.append("It never finished, so reward.unfinished decides its score.")
+    if remarks:
+        lines.append(("If right and finished", f"{if_right:.3f}", ""))
+    if pick.trace.correct is not None:
+        lines.append(("Score", f"{score.score:.3f}", "total"))
+        if group_size > 1:
+            lines.append((f"Advantage among {group_size:,} rollouts", f"{advantage:+z.3f}", ""))
+    if estimated:
+        remarks.append(f"Steps are estimated at {CHARACTERS_PER_STEP} characters each; --tokenizer makes this exact.")
+    return list(lines), " ".join(remarks)

@@ -1,0 +1,99 @@
+"""How well each signal predicts a wrong answer, beside length."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from supertok_rl.analysis.evidence import Evidence
+from supertok_rl.analysis.page.parts import Section
+from supertok_rl.analysis.page.survey import Survey
+from supertok_rl.analysis.stats.intervals import MIN_PROBLEMS, Floats
+from supertok_rl.analysis.stats.outcomes import Prediction
+from supertok_rl.analysis.wording import counted, listed, with_bounds
+
+BEATS_LENGTH = "better than length"
+NO_BETTER = "no better than length"
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """Each is turned so that more of it should mean a wrong answer."""
+
+    name: str
+    meaning: str
+    values: Callable[[Survey], Floats]
+
+
+def _rate(count: str, per: str, sign: int = 1) -> Callable[[Survey], Floats]:
+    return lambda survey: sign * survey.measures[count] / np.maximum(survey.measures[per], 1)
+
+
+SIGNALS = (
+    Signal("Length", "of the whole response", lambda survey: survey.measures[survey.measures.unit]),
+    Signal("Repeats", "share of words said twice before", _rate("repeated", "words")),
+    Signal("Confusion cycles", "share of words inside one", _rate("cycle_words", "words")),
+    Signal("Doubt cues", "per word", _rate("doubts", "words")),
+    Signal("Few recoveries", "per doubt cue", _rate("recoveries", "doubts", -1)),
+    Signal("Few verifications", "per word", _rate("checks", "words", -1)),
+    Signal("Staleness", "the detector's peak", lambda survey: np.array([one.peak for one in survey.profiles])),
+    Signal("The reward's bill", "length + confusion − recovery", lambda survey: survey.measures["cost"]),
+)
+
+
+def signals_section(survey: Survey, pooled: Evidence, within: Evidence) -> Section:
+    measures = survey.measures
+    question = "Do these signals predict a wrong answer?"
+    if not pooled.outcomes.comparable:
+        return Section("signals", "Signals", question, _why_not(survey))
+    values = np.column_stack([signal.values(survey) for signal in SIGNALS])[measures.graded]
+    overall, inside = (evidence.outcomes.predictions(values) for evidence in (pooled, within))
+    scopes = [("Over all traces", overall)]
+    if within.outcomes.comparable:
+        scopes.append((f"Within a problem ({within.outcomes.problems:,} with both outcomes)", inside))
+    content = {
+        "scopes": [(name, predictions[0].auc.estimate) for name, predictions in scopes],
+        "rows": [
+            (signal, [(predictions[row].auc, *_verdict(predictions[row], row)) for _, predictions in scopes])
+            for row, signal in enumerate(SIGNALS)
+        ],
+        "cut_off": int(measures["truncated"][measures["correct"] == 0].sum()),
+    }
+    if inside[0].auc.bounded:
+        second = _sentence("Between rollouts of one problem, which is all that GRPO compares,", inside)
+    else:
+        second = (
+            f"With right and wrong rollouts of one model for {counted(within.outcomes.problems, 'problem')}, "
+            "nothing can be said of what GRPO compares; sample several rollouts of each."
+        )
+    return Section("signals", "Signals", question, f"{_sentence('Over all traces', overall)} {second}", content)
+
+
+def _why_not(survey: Survey) -> str:
+    if not survey.measures.graded.any():
+        return "Unknown: no trace is graded. Give each a `correct` or a `ground_truth`."
+    outcome = "right" if "Right" in survey.measures.classes else "wrong"
+    return f"Unknown: every graded trace is {outcome}, and it takes both kinds."
+
+
+def _verdict(prediction: Prediction, row: int) -> tuple[str, str]:
+    """In words, and as a tone for the page."""
+    if not prediction.auc.bounded:
+        return "too few problems", ""
+    direction = prediction.auc.side_of(0.5)
+    if direction < 0:
+        return ("wrong ones are shorter" if row == 0 else "points the other way"), "bad"
+    if row == 0:
+        return "wrong ones are longer" if direction else "no better than chance", ""
+    return (BEATS_LENGTH, "good") if direction and prediction.over_reference.side_of(0) > 0 else (NO_BETTER, "")
+
+
+def _sentence(scope: str, predictions: list[Prediction]) -> str:
+    if not predictions[0].auc.bounded:
+        return f"It takes right and wrong answers to at least {MIN_PROBLEMS} problems each to tell."
+    verdicts = [(signal.name.lower(), _verdict(predictions[row], row)[0]) for row, signal in enumerate(SIGNALS)]
+    length = f"length (AUC {with_bounds(predictions[0].auc, '{:.2f}'.format)})"
+    if better := [name for name, verdict in verdicts if verdict == BEATS_LENGTH]:
+        rest = "; the rest are no better than length" if len(better) < len(SIGNALS) - 1 else ""
+        return f"{scope} {length} is beaten by {listed(better)}{rest}."
+    return f"{scope} the signals are no better than {length}."

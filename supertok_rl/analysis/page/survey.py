@@ -1,0 +1,77 @@
+"""Reads a set of traces once for the page: measures and stop profiles of all, and the text of a bounded sample."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+
+from supertok_rl.analysis.measures import Measurer
+from supertok_rl.stopping.profile import Profile, profile
+from supertok_rl.traces.record import Trace
+
+_ROLLOUTS_TOGETHER = 4  # of one problem and outcome, before any problem gets more
+_EXTREMES = 10  # of each outcome, the longest and the most repetitive
+
+
+@dataclass(frozen=True, slots=True)
+class Pick:
+    index: int
+    trace: Trace
+    at_random: bool
+
+
+class _Best:
+    """The traces with the highest keys seen so far."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._heap: list[tuple[Any, int, Trace]] = []
+
+    def offer(self, key: Any, index: int, trace: Trace) -> None:
+        if len(self._heap) < self._size or (self._heap and key > self._heap[0][0]):
+            ids = None if trace.token_ids is None else np.array(trace.token_ids, np.int32)  # a tenth of a list's size
+            entry = (key, -index, replace(trace, token_ids=ids, logprobs=None))  # type: ignore[arg-type]
+            (heapq.heappush if len(self._heap) < self._size else heapq.heapreplace)(self._heap, entry)
+
+    def picks(self, at_random: bool) -> list[Pick]:
+        return [Pick(-index, trace, at_random) for _, index, trace in sorted(self._heap, reverse=True)]
+
+
+class Survey:
+    def __init__(self, name: str, traces: Iterable[Trace], measurer: Measurer) -> None:
+        self.name, self.measurer = name, measurer
+        self.profiles: list[Profile] = []
+        self._seen: Counter[tuple[bytes, bool | None]] = Counter()
+        size = measurer.config.analysis.shown_traces
+        self._samples = {outcome: (_Best(size), _Best(_EXTREMES), _Best(_EXTREMES)) for outcome in (True, False, None)}
+        self.measures = measurer.measure(traces, self._watch)
+
+    def _watch(self, trace: Trace, row: Any) -> None:
+        index, config = len(self.profiles), self.measurer.config
+        self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
+        # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
+        draw = blake2b(f"{config.seed}:{trace.group}".encode(errors="replace"), digest_size=8).digest()
+        random, longest, repetitive = self._samples[trace.correct]
+        random.offer((-(self._seen[draw, trace.correct] // _ROLLOUTS_TOGETHER), draw), index, trace)
+        longest.offer(row["characters"], index, trace)
+        repetitive.offer(row["repeated"], index, trace)
+        self._seen[draw, trace.correct] += 1
+
+    def picks(self) -> list[Pick]:
+        """Best first, taking from each outcome in turn, so that any cut of the list stays balanced."""
+        random = _in_turn([sample.picks(True) for sample, _, _ in self._samples.values()])
+        extremes = _in_turn([best.picks(False) for _, *bests in self._samples.values() for best in bests])
+        # An extreme trace takes every fifth place, since each costs several ordinary ones' room.
+        order = _in_turn([*(random[start::4] for start in range(4)), extremes])
+        drawn = {pick.index for pick in random[: self.measurer.config.analysis.shown_traces]}
+        unique = {pick.index: replace(pick, at_random=pick.index in drawn) for pick in order}
+        return list(unique.values())
+
+
+def _in_turn(lists: list[list[Pick]]) -> list[Pick]:
+    return [pick for pick in chain.from_iterable(zip_longest(*lists)) if pick is not None]

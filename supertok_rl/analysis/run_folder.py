@@ -1,0 +1,57 @@
+"""What the report reads from a run folder. Any part may be missing, since a run can be looked at while it goes on."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from supertok_rl.errors import InputError
+from supertok_rl.vocab.table import TABLE_FILE
+
+STAGES = {"Before": "eval/before.jsonl", "After SFT": "eval/sft.jsonl", "After GRPO": "eval/after.jsonl"}
+METRICS = "train/metrics.jsonl"
+
+
+def is_run_folder(path: Path) -> bool:
+    return (path / "run.json").is_file() or (path / METRICS).is_file()
+
+
+def run_settings(folder: Path) -> list[Path]:
+    return [file for file in [folder / "config.yaml"] if file.is_file()]
+
+
+def extended_model(folder: Path) -> Path | None:
+    """Its tokenizer reads every stage's ids, the base model's included."""
+    models = (folder / name for name in ("train/model", "sft", "extended"))
+    return next((model for model in models if (model / TABLE_FILE).is_file()), None)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """A JSON file that a stage wrote; empty if it is not there."""
+    return _parsed(path.read_bytes(), str(path)) if path.is_file() else {}
+
+
+def read_metrics(folder: Path) -> dict[int, dict[str, Any]]:
+    """verl's metrics by step. After a resume the later row of a step stands."""
+    path = folder / METRICS
+    lines = path.read_bytes().splitlines(keepends=True) if path.is_file() else []
+    steps: dict[int, dict[str, Any]] = {}
+    for number, line in enumerate(lines, 1):
+        # A running trainer may be partway through its last line.
+        if line.strip() and (line.endswith(b"\n") or line.endswith(b"}}")):
+            match _parsed(line, f"{path}, row {number}"):
+                case {"step": int(step), "data": dict(data)}:
+                    steps.setdefault(step, {}).update(data)
+                case _:
+                    raise InputError(f"{path}, row {number}: it needs `step` and `data`, as verl's file logger writes.")
+    return dict(sorted(steps.items()))
+
+
+def _parsed(content: bytes, origin: str) -> dict[str, Any]:
+    try:
+        value = orjson.loads(content)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"{origin} is not valid JSON ({error}). Restore it, or move the file away.") from None
+    if not isinstance(value, dict):
+        raise InputError(f"{origin} must hold a JSON object. Restore it, or move the file away.")
+    return value

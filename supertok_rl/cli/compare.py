@@ -1,0 +1,63 @@
+"""`supertok compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from supertok_rl.cli.options import ConfigFiles, Overrides, Overwrite, settings
+
+_AGAINST = "--against"
+
+
+def command(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar=f"BASE... {_AGAINST} NEW...", help="Trace files, folders or globs for each side."),
+    ],
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="T", help="Counts steps where ids are not stored, and finds supertokens.")
+    ] = None,
+    new_tokenizer: Annotated[str | None, typer.Option(metavar="T", help="The new side's, if it differs.")] = None,
+    margin: Annotated[float | None, typer.Option(help="For the equivalence test; 0.02 is two points.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Also write every figure here.")] = None,
+    config: ConfigFiles = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Accuracy, steps, supertokens and moves of two policies, with intervals over problems and seeds."""
+    from supertok_rl.analysis.compare import compare
+    from supertok_rl.analysis.wording import comparison_text
+    from supertok_rl.files import refuse_existing, write_json
+    from supertok_rl.traces.reading import read_traces
+
+    base, new = _two_sides(paths)
+    resolved = settings(config, overrides, analysis__margin=margin)
+    if out:
+        refuse_existing(out, overwrite)
+    sides = read_traces(base, config=resolved), read_traces(new, config=resolved)
+    comparison = compare(*sides, tokenizer, resolved, new_tokenizer=new_tokenizer)
+    if out:
+        write_json(out, comparison.as_dict(), overwrite)
+    typer.echo(comparison_text(comparison).encode())
+
+
+# An option takes one value and a shell's glob gives many, so `--against` is left among the paths, to divide them.
+CONTEXT_SETTINGS = {"ignore_unknown_options": True}
+
+
+def _two_sides(arguments: list[str]) -> tuple[list[str], list[str]]:
+    sides: tuple[list[str], list[str]] = ([], [])
+    current = sides[0]
+    for argument in arguments:
+        name, _, value = argument.partition("=")
+        if name == _AGAINST:
+            current = sides[1]
+            current += filter(None, [value])
+        elif argument.startswith("--"):
+            raise typer.BadParameter(f"there is no option {name}.")
+        else:
+            current.append(argument)
+    if not all(sides):
+        raise typer.BadParameter(f"give files on both sides, as in: base.jsonl {_AGAINST} new.jsonl")
+    return sides

@@ -1,0 +1,42 @@
+"""`supertok report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from supertok_rl.cli.options import ConfigFiles, Overrides, Overwrite, settings
+
+
+def command(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="TRACES...", help="Trace files, folders or globs; or one run folder.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    tokenizer: Annotated[
+        str | None, typer.Option(metavar="T", help="Gives lengths in steps, and exact scores.")
+    ] = None,
+    vocab: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="What `mine` wrote: marks supertokens and adds its plots.")
+    ] = None,
+    config: ConfigFiles = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """One offline page: what the model wastes, whether the signals predict errors, and what stopping saves."""
+    from supertok_rl.analysis import report
+    from supertok_rl.analysis.run_folder import is_run_folder, run_settings
+    from supertok_rl.errors import InputError
+    from supertok_rl.progress import say
+    from supertok_rl.traces.reading import read_traces
+
+    if runs := [Path(path) for path in paths if is_run_folder(Path(path))]:
+        if len(paths) > 1 or vocab:
+            raise InputError(f"{runs[0]} is a run folder, which brings its own traces and supertokens. Give it alone.")
+        resolved = settings([*run_settings(runs[0]), *(config or [])], overrides)
+        report.write_run_report(runs[0], out, resolved, tokenizer=tokenizer, overwrite=overwrite)
+    else:
+        resolved = settings(config, overrides)
+        traces = read_traces(paths, config=resolved)
+        report.write_report(traces, out, resolved, tokenizer=tokenizer, vocab=vocab, overwrite=overwrite)
+    say(f"Wrote {out}")
