@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import typer
 
 from supertok_rl.errors import SupertokError
+from supertok_rl.progress import say
 
 VERBS = (
     *("run", "generate", "mine", "extend", "sft", "train"),
@@ -23,11 +24,13 @@ app = typer.Typer(
 app.callback()(lambda: None)
 for verb in VERBS:
     if find_spec(f"supertok_rl.cli.{verb}"):
-        app.command(verb)(import_module(f"supertok_rl.cli.{verb}").command)
+        module = import_module(f"supertok_rl.cli.{verb}")
+        app.command(verb, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
 
 
 def main() -> None:
     try:
         app(prog_name="supertok")
     except (SupertokError, OSError) as error:
-        sys.exit(f"supertok: {error}")
+        say(f"supertok: {error}")
+        sys.exit(getattr(error, "exit_code", 1))

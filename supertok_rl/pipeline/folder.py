@@ -15,6 +15,7 @@ from supertok_rl.files import remove, remove_partials, write_json
 
 FORMAT = 1
 RECORD = "run.json"
+CONFIG = "config.yaml"
 SUPERSEDED = "superseded"
 _LOCK = ".lock"
 

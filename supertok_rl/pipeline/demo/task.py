@@ -67,9 +67,9 @@ def scripted_trace(problem: Problem, random: Random) -> Trace:
     mood = random.random()
     if mood < 0.2:
         paragraphs += [_STUCK.format(total=total)] * _rounds(random, go_on=0.95)
-    elif mood < 0.55:
+    elif mood < 0.65:
         paragraphs += [random.choice(_DITHERS).format(total=total) for _ in range(_rounds(random, go_on=0.5))]
-        if random.random() < 0.6:  # talks itself out of its answer
+        if random.random() < 0.7:  # talks itself out of its answer
             total += 1
             paragraphs.append(f"Perhaps it is {total} instead.")
     paragraphs.append(f"So the total is {total}.")

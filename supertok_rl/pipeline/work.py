@@ -1,0 +1,106 @@
+"""What each stage does. Each runs in a process of its own, so it imports what it needs and frees the GPU on exit."""
+
+import subprocess
+import sys
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+from supertok_rl.config import Config
+from supertok_rl.config.loading import literal
+from supertok_rl.errors import SupertokError
+from supertok_rl.hosts.verl.recipe import RECIPES
+from supertok_rl.hosts.verl.settings import put
+from supertok_rl.pipeline.folder import CONFIG
+from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.traces.split import is_held_out
+
+
+def build_testbed(job: Job, out: Path) -> None:
+    from supertok_rl.pipeline.demo import testbed
+
+    testbed.build_testbed(out, job.config.run.synthetic_steps, job.config.seed)
+
+
+def sample_traces(job: Job, out: Path) -> None:
+    from supertok_rl.sampling.generate import generate
+
+    whole = replace(job.config, generate=replace(job.config.generate, early_stop=False))
+    generate(job.base_model, job.problems(TRAIN_KEY, job.config.run.trace_problems), out, whole, overwrite=True)
+
+
+def mine_table(job: Job, out: Path) -> None:
+    from supertok_rl.mining.api import mine
+
+    scorer = job.config.mining.scorer or job.base_model
+    mine(job.traces, job.base_model, job.config, scorer=scorer, out=out, overwrite=True)
+
+
+def extend_model(job: Job, out: Path) -> None:
+    from supertok_rl.policy.extend import extend
+
+    extend(job.traces, job.base_model, job.folder / "vocab", out, job.config, overwrite=True)
+
+
+def teach(job: Job, out: Path) -> None:
+    _fine_tune(job, str(job.folder / "extended"), out, control=False)
+
+
+def teach_control(job: Job, out: Path) -> None:
+    _fine_tune(job, job.base_model, out, control=True)
+
+
+def _fine_tune(job: Job, model: str, out: Path, control: bool) -> None:
+    import torch
+
+    from supertok_rl.policy.sft import sft
+
+    if (gpus := torch.cuda.device_count()) <= 1:
+        sft(job.traces, model, out, replace(job.config, sft=replace(job.config.sft, control=control)), overwrite=True)
+        return
+    launch = ["--config_file", str(RECIPES / "accelerate_fsdp.yaml"), "--num_processes", str(gpus)]
+    options = ["--model", model, "--out", str(out), "--config", str(job.folder / CONFIG), "--overwrite"]
+    verb = ["-m", "supertok_rl", "sft", *options, "--set", f"sft.control={control}", *job.traces]
+    if subprocess.run([sys.executable, "-m", "accelerate.commands.launch", *launch, *verb]).returncode:
+        raise SupertokError(f"SFT on {gpus} GPUs failed; its own message is above.")
+
+
+def check_gate(job: Job, out: Path) -> None:
+    from supertok_rl.pipeline.gate import gate
+
+    config = job.config
+    # Not the validation problems: they are what the run reports, so they must not decide whether it goes on.
+    unseen = [p for p in job.problems(TRAIN_KEY) if is_held_out(p.problem_id, config.sft.held_out, config.seed)]
+    result = gate(job.folder / "sft", job.folder / "control", job.traces, unseen or None, out, config)
+    if not result.passed:
+        reasons = "".join(f"\n  - {failure}" for failure in result.failures)
+        raise SupertokError(f"SFT has damaged the policy, so GRPO was not started. {out} has the measures.{reasons}")
+
+
+def train_policy(job: Job, out: Path) -> None:
+    from supertok_rl.hosts.verl.launch import train
+
+    if (out / "model").exists():  # exported just before a kill; any other attempt's output has been set aside
+        return
+    recipe = deepcopy(job.recipe)
+    put(recipe, MODEL_KEY, literal(job.folder / "sft"))
+    train(recipe, out)
+
+
+def evaluation_settings(config: Config) -> Config:
+    return replace(config, generate=replace(config.generate, samples=config.run.eval_samples))
+
+
+def evaluate(model: str | None, job: Job, out: Path) -> None:
+    """`model` is a folder of the run, or None for the base model."""
+    from supertok_rl.sampling.generate import generate
+
+    problems = job.problems(VAL_KEY, job.config.run.eval_problems)
+    source = job.base_model if model is None else job.folder / model
+    generate(source, problems, out, evaluation_settings(job.config), overwrite=True)
+
+
+def write_page(job: Job, out: Path) -> None:
+    from supertok_rl.analysis.report import write_run_report
+
+    write_run_report(job.folder, out, job.config, overwrite=True)
