@@ -1,8 +1,8 @@
 """Builds a corpus of any size from the real traces, for timing `supertok mine`.
 
 The first pass is the real thinking of every file, shuffled. Each later pass swaps every word outside the 300 commonest
-for another of like frequency, and maps the digits anew. So no trace comes twice, and the number of distinct phrases keeps
-growing with the corpus, as it does in real text.
+for another of like frequency, and maps the digits anew. So no trace comes twice, and the number of distinct phrases
+keeps growing with the corpus, as it does in real text.
 """
 
 import sys

@@ -28,7 +28,7 @@ from supertok_rl.progress import say, track
 from supertok_rl.traces.reading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.parse import build_trie, shortest_parse
-from supertok_rl.vocab.table import Supertoken, Supertokens
+from supertok_rl.vocab.table import TABLE_FILE, Supertoken, Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer
 
 TraceSource = PathLike | Iterable[Trace | PathLike]
@@ -60,8 +60,10 @@ def mine(
     config = replace(config, mining=settings)
     if out is None:
         return mine_and_summarize(traces, tokenizer, config)[0]
-    # The summary is the marker, since an extended model's folder holds a table too, and must never be replaced.
-    with atomic_folder(out, overwrite, marker=SUMMARY_FILE) as folder:
+    # The folder is replaced whole, and an extended model's holds a table too.
+    if others := sorted({file.name for file in Path(out).glob("[!.]*")} - {TABLE_FILE, SUMMARY_FILE}):
+        raise InputError(f"{out} holds {others[0]}, which mining did not write. Choose a new folder for --out.")
+    with atomic_folder(out, overwrite, marker=TABLE_FILE) as folder:
         table, summary = mine_and_summarize(traces, tokenizer, config)
         table.save(folder)
         write_json(folder / SUMMARY_FILE, summary)

@@ -42,6 +42,13 @@ class Sample:
     def tokens(self) -> int:
         return len(self.ids) - len(self.traces) - 1
 
+    @property
+    def voter_starts(self) -> np.ndarray:
+        return np.append(0, self.voter_ends[:-1])
+
+    def sum_by_voter(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.voter_starts, dtype=np.float64)
+
     def span(self, trace: int) -> slice:
         return slice(self.trace_ends[trace - 1] if trace else 1, self.trace_ends[trace] - 1)
 
@@ -69,7 +76,7 @@ class Corpus:
     def read(self, traces: Iterable[Trace]) -> None:
         batches = _batches(track(traces, "Encoding traces"))
         for batch in ordered_map(lambda some: list(map(self._encode, some)), batches, self._config.mining.workers):
-            thinking = [encoded for encoded in batch if len(encoded.ids)]
+            thinking = [encoded for encoded in batch if encoded.ids.max(initial=WALL) != WALL]
             self.without_thinking += len(batch) - len(thinking)
             if thinking:
                 ids, bits, prompts, problems, draws, held_out = map(list, zip(*thinking, strict=True))
@@ -144,17 +151,17 @@ class Corpus:
 
     def _from_ids(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         tokenizer = self._tokenizer
-        ids, logprobs = np.array(tokenizer.trace_ids(trace), np.int32), trace.logprobs
+        ids, logprobs = np.array(tokenizer.trace_ids(trace), np.int64), trace.logprobs
         if tokenizer.supertokens is not None and ids.max(initial=0) >= tokenizer.base_size:
             # A supertoken's log-probability says nothing of how it divides among the parts.
-            ids, logprobs = np.array(tokenizer.supertokens.expand(ids), np.int32), None
+            ids, logprobs = np.array(tokenizer.supertokens.expand(ids), np.int64), None
         # Escaped, a cut character keeps its length in bytes.
         text = tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
         start, end = (len(text[:at].encode(errors="surrogateescape")) for at in self._thinking(text, trace))
         lengths = tokenizer.token_bytes.lengths(ids)
         bounds = offsets_of(lengths)
         inside = (bounds[:-1] >= start) & (bounds[1:] <= end)
-        ids = np.where(lengths > 0, ids, WALL)[inside]
+        ids = np.where(lengths > 0, ids, WALL)[inside].astype(np.int32)
         if logprobs is None:
             return ids, _NOTHING
         bits = np.array(logprobs, np.float64)[inside] / -np.log(2)

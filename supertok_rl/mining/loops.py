@@ -17,11 +17,10 @@ def without_loops(sample: Sample) -> Sample:
     The cut is for loops that count as they go, and so never repeat exactly.
     """
     ids = _without_repeats(sample.ids, sample.trace_ends)
-    starts = np.concatenate([[0], sample.voter_ends[:-1]])
-    lengths = np.add.reduceat(ids != WALL, starts, dtype=np.int64)
+    lengths = sample.sum_by_voter(ids != WALL).astype(np.int64)
     longest = np.argsort(-lengths, kind="stable")[:3]
     for voter in longest[:-1]:
-        own = ids[starts[voter] : sample.voter_ends[voter]]
+        own = ids[sample.voter_starts[voter] : sample.voter_ends[voter]]
         own[np.flatnonzero(own != WALL)[lengths[longest[-1]] :]] = WALL
     return replace(sample, ids=ids)
 

@@ -1,9 +1,9 @@
 """The kernels of byte-pair merging over ids.
 
 A symbol is a base id or a merged run. `symbols` holds it at the run's first position; a run's later positions are
-negative, and its last holds minus its length. All occurrences of a pair appear at once, when the newer of its symbols is
-made, and can only vanish later. So each pair owns one slice of `places`, which is re-read when its turn comes;
-no count is ever updated.
+negative, and its last holds minus its length. All occurrences of a pair appear at once, when the newer of its symbols
+is made, and can only vanish later. So each pair owns one slice of `places`, which is re-read when its turn comes; no
+count is ever updated.
 """
 
 from typing import NamedTuple

@@ -65,7 +65,7 @@ def _budget_bits(mined: Sample, share: float | None) -> float | None:
     if share is None:
         return None
     bits = mined.bits[mined.ids >= 0]
-    mean = max(float(bits.mean(dtype=np.float64)), _LEAST_MEAN_BITS)
+    mean = max(_typical_mean(mined), _LEAST_MEAN_BITS)
     if np.mean(bits < mean / 2) < _LEAST_PREDICTABLE_SHARE:
         say(
             "Warning: nearly every token is as surprising as the next, as under an untrained model or with very "
@@ -73,6 +73,14 @@ def _budget_bits(mined: Sample, share: float | None) -> float | None:
         )
         return None
     return share * mean
+
+
+def _typical_mean(sample: Sample) -> float:
+    """Bits per token, with the two highest and the two lowest voters held to the third, as their votes are."""
+    tokens = sample.sum_by_voter(sample.ids >= 0)
+    means = sample.sum_by_voter(np.where(sample.ids >= 0, sample.bits, 0))[tokens > 0] / tokens[tokens > 0]
+    ordered, outliers = np.sort(means), min(2, (len(means) - 1) // 2)
+    return float(np.average(means.clip(ordered[outliers], ordered[-1 - outliers]), weights=tokens[tokens > 0]))
 
 
 def _choose(settings: MiningConfig, stored_bits: np.ndarray) -> str:

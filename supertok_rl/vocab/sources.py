@@ -33,9 +33,9 @@ def read_named(name: str) -> TokenizerSource:
             f"Found no {TOKENIZER_FILE} for {name!r}. Give a model's folder or a hub name that can be reached. "
             "For a model without that file, `AutoTokenizer.from_pretrained(model).save_pretrained(folder)` writes one."
         )
-    settings = _read_json(_find(home, "tokenizer_config.json"))
+    settings = read_model_json(home, "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:  # older folders name their special tokens apart
-        settings |= _read_json(_find(home, "special_tokens_map.json"))
+        settings |= read_model_json(home, "special_tokens_map.json")
     if template := _find(home, "chat_template.jinja"):
         settings["chat_template"] = template.read_text(encoding="utf-8")
     return _source(name, home, definition.read_bytes(), settings, download=True)
@@ -59,8 +59,13 @@ def read_object(tokenizer: Any) -> TokenizerSource:
     return _source(home or type(tokenizer).__name__, home, backend.to_str().encode(), settings, download=False)
 
 
+def read_model_json(home: str, file: str, download: bool = True) -> dict[str, Any]:
+    """A JSON file of a model's folder or hub repository; empty if there is none."""
+    return _read_json(_find(home, file, download))
+
+
 def _source(name: str, home: str, definition: bytes, settings: dict[str, Any], download: bool) -> TokenizerSource:
-    stop_ids = _read_json(_find(home, "generation_config.json", download)).get("eos_token_id")
+    stop_ids = read_model_json(home, "generation_config.json", download).get("eos_token_id")
     stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
     return TokenizerSource(name, definition, settings, stop_ids, _find(home, TABLE_FILE, EXTENDED_KEY in settings))
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 TABLE_FILE = "supertokens.json"
 FORMAT = 1
-MAX_TABLE_BYTES = 64 << 20
+MAX_TABLE_BYTES = 32 << 20
 MAX_VOCABULARY = 1 << 24
 
 
