@@ -77,6 +77,7 @@ def mine_and_summarize(
     """The table, and what summary.json holds."""
     settings = config.mining
     check_source(settings)
+    categorize("", config.moves.cues)  # so that a bad cue file fails before the long work
     base = load_tokenizer(tokenizer)
     with closing(Corpus(base, config)) as corpus:
         corpus.read(_as_traces(traces, config))
@@ -113,7 +114,7 @@ def mine_and_summarize(
             "measured_on_tokens": held_out.tokens,
         },
         "rare_supertokens": sum(entry.count < settings.min_count for entry in table),
-        "held_out": analyse(table, ranked, sizes, held_out, settings.structural_bits) if held_out.tokens else None,
+        "held_out": analyse(table, ranked, sizes, held_out, settings) if held_out.tokens else None,
     }
     for line in _in_words(summary, settings):
         say(line)
@@ -141,9 +142,7 @@ def _run_both_rules(
     size = settings.size or settings.max_size
     paper_size = (settings.rule == "paper" and settings.size) or PAPER_SIZE
     rules: list[Callable[[], list[Phrase]]] = [
-        lambda: entropy_phrases(
-            voting, tokenizer, size=size, max_ids=settings.max_ids, min_votes=min_votes, budget=budget
-        ),
+        lambda: entropy_phrases(voting, tokenizer, settings, size=size, min_votes=min_votes, budget=budget),
         lambda: list(islice(paper_phrases(sample, tokenizer, _MIN_VOTES_TO_FILL), max(paper_size, size))),
     ]
     ours, baseline = ordered_map(lambda rule: rule(), rules, settings.workers)
@@ -161,7 +160,7 @@ def _table(
     counts = np.zeros(len(phrases), np.int64)
     for uses in track(ordered_map(count_uses, corpus.mined_chunks(), config.mining.workers), "Counting, in millions"):
         counts += uses
-    usage = measure_usage(phrases, voting)
+    usage = measure_usage(phrases, voting, config.mining.workers)
     entries = []
     for ids, count, bits, seen in zip(phrases, counts.tolist(), usage.hidden_bits.tolist(), usage.uses, strict=True):
         text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()

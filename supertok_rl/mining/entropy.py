@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from supertok_rl.config.mining import MiningConfig
 from supertok_rl.mining.corpus import WALL, Sample
 from supertok_rl.mining.growing import Phrase, grow_phrases
 from supertok_rl.mining.usage import Usage, measure_usage
@@ -24,19 +25,19 @@ _MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
 
 
 def entropy_phrases(
-    sample: Sample, tokenizer: BaseTokenizer, *, size: int, max_ids: int, min_votes: int, budget: float | None
+    sample: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, *, size: int, min_votes: int, budget: float | None
 ) -> list[Phrase]:
     """At most `size` phrases of at least `min_votes` each, the most useful first. `budget` is in bits."""
     budget = np.inf if budget is None else budget
     proposals = grow_phrases(
-        sample, tokenizer, max_ids=max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
+        sample, tokenizer, max_ids=settings.max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
     )
     phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
     for share in _DROPPED_SHARES:
         if phrases:
-            phrases = _prune(phrases, measure_usage(phrases, sample), share, size, min_votes, budget)
+            phrases = _prune(phrases, measure_usage(phrases, sample, settings.workers), share, size, min_votes, budget)
     # A drop can break up a parse that a neighbour relied on.
-    while (usage := measure_usage(phrases, sample)).votes.min(initial=min_votes) < min_votes:
+    while (usage := measure_usage(phrases, sample, settings.workers)).votes.min(initial=min_votes) < min_votes:
         phrases = [phrase for phrase, votes in zip(phrases, usage.votes, strict=True) if votes >= min_votes]
     return [phrases[index] for index in np.argsort(-usage.votes * (usage.lengths - 1), kind="stable")]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from supertok_rl.config.mining import MiningConfig
 from supertok_rl.mining.corpus import Sample
 from supertok_rl.mining.growing import Phrase
 from supertok_rl.mining.usage import Usage, measure_usage
@@ -17,19 +18,19 @@ _BIN_BITS, _BINS = 0.5, 25
 
 
 def analyse(
-    table: Supertokens, ranked: dict[str, list[Phrase]], sizes: dict[str, int], sample: Sample, threshold: float
+    table: Supertokens, ranked: dict[str, list[Phrase]], sizes: dict[str, int], sample: Sample, settings: MiningConfig
 ) -> dict[str, Any]:
     """`ranked` holds each rule's phrases, best first, and `sizes` how many of them make its table."""
     bits = sample.bits[np.isfinite(sample.bits)].astype(np.float64)
     curves = {
         rule: {
-            size: _savings(measure_usage(phrases[:size], sample), sample)
+            size: _savings(measure_usage(phrases[:size], sample, settings.workers), sample)
             for size in sorted({sizes[rule], len(phrases), *(size for size in _CURVE_SIZES if size < len(phrases))})
         }
         for rule, phrases in ranked.items()
     }
-    usage = measure_usage([entry.ids for entry in table], sample)
-    tokens = _structural_and_organic(bits, threshold)
+    usage = measure_usage([entry.ids for entry in table], sample, settings.workers)
+    tokens = _structural_and_organic(bits, settings.structural_bits)
     return {
         "mean_bits": _ratio(bits.sum(), len(bits)),
         "savings": {rule: curve[sizes[rule]] for rule, curve in curves.items()},

@@ -1,6 +1,7 @@
 """What a list of phrases does to a sample under the fewest-token parse."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,12 @@ from numba import njit
 from supertok_rl.mining.corpus import Sample
 from supertok_rl.mining.growing import Phrase
 from supertok_rl.mining.pairs import group_by
+from supertok_rl.mining.threads import ordered_map
 from supertok_rl.mining.votes import capped_votes
-from supertok_rl.vocab.parse import build_trie, shortest_parse
+from supertok_rl.vocab.parse import NO_PHRASE, build_trie, shortest_parse
 from supertok_rl.vocab.token_bytes import offsets_of
+
+_PIECE_TOKENS = 1 << 17
 
 
 class Usage(NamedTuple):
@@ -35,9 +39,18 @@ class Usage(NamedTuple):
         return totals[offsets[1:]] - totals[offsets[:-1] + 1]
 
 
-def measure_usage(phrases: Sequence[Phrase], sample: Sample) -> Usage:
+def measure_usage(phrases: Sequence[Phrase], sample: Sample, workers: int | None) -> Usage:
     lengths = np.array([len(phrase) for phrase in phrases], np.int64)
-    starts, steps = shortest_parse(*build_trie(phrases), sample.ids)
+    trie = build_trie(phrases)
+
+    def uses_in(bounds: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+        starts, steps = shortest_parse(*trie, sample.ids[slice(*bounds)])
+        used = np.flatnonzero(steps != NO_PHRASE)
+        return starts[used] + bounds[0], steps[used]
+
+    cuts = sample.trace_ends[np.unique(sample.trace_ends // _PIECE_TOKENS, return_index=True)[1]].tolist()
+    pieces = ordered_map(uses_in, pairwise([0, *cuts[1:], len(sample.ids)]), workers)
+    starts, steps = map(np.concatenate, zip(*pieces, strict=True))
     by_phrase, use_offsets = group_by(steps, len(phrases))
     tallies = _tally(starts[by_phrase], use_offsets, offsets_of(lengths), sample.bits, sample.voter_ends)
     return Usage(lengths, np.diff(use_offsets), *tallies)

@@ -130,9 +130,10 @@ def test_the_papers_rule_keeps_its_three_shapes(mined, prose):
 
 
 def test_cores_and_row_order_do_not_change_the_table(mined, prose, monkeypatch):
+    table, summary = mined(prose, workers=1, sample_tokens=10_000)
     monkeypatch.setattr("supertok_rl.mining.corpus._BATCH_CHARACTERS", 3000)
     monkeypatch.setattr("supertok_rl.mining.corpus._CHUNK_TOKENS", 1000)
-    table, summary = mined(prose, workers=1, sample_tokens=10_000)
+    monkeypatch.setattr("supertok_rl.mining.usage._PIECE_TOKENS", 1000)
     assert summary["data"]["selected_on_tokens"] < summary["data"]["mined"]["tokens"]
     shuffled = random.Random(0).sample(prose, len(prose))
     assert mined(iter(shuffled), workers=5, sample_tokens=10_000)[0].entries == table.entries
