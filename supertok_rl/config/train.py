@@ -15,6 +15,7 @@ class TrainConfig:
     group_reward: str | None = None  # module:function or file.py:function; a group's rewards, in place of our shaping
     allow: list[str] = field(default_factory=list)  # start-up checks to turn from errors into warnings
     warm_workers: bool = True  # on the CPU, fork Ray's workers from one process that has imported verl
+    batch_rollouts: bool = True  # on the CPU, run a step's rollouts as one batch, without verl's agent workers
 
     def __post_init__(self) -> None:
         check_choice("train.device", self.device, ("auto", "gpu", "cpu"))

@@ -20,9 +20,19 @@ _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
 _PRELOAD = (
     "verl.trainer.main_ppo",
     "verl.trainer.ppo.v1",
-    "supertok_rl.reward.api",
-    "supertok_rl.stopping.detector",
+    "supertok_rl.hosts.verl.shaping",
+    "supertok_rl.hosts.verl.cpu.batched",
     "supertok_rl.sampling.transformers_engine",
+)
+# No idle workers that verl's runtime env would never match, and no bookkeeping for a dashboard that is off.
+_LEAN_RAY = dict.fromkeys(
+    (
+        "RAY_enable_worker_prestart",
+        "RAY_prestart_worker_first_driver",
+        "RAY_enable_metrics_collection",
+        "RAY_task_events_report_interval_ms",
+    ),
+    "0",
 )
 
 
@@ -37,6 +47,7 @@ def main(config_file: Path, scratch: Path) -> None:
     with ExitStack() as stack:
         if cluster_address() is None:
             if runs_on_cpu(recipe) and sys.platform == "linux" and our_settings(recipe).train.warm_workers:
+                os.environ.update(_LEAN_RAY)
                 put(recipe, f"{_RUNTIME_ENV}.py_executable", _warm_workers(scratch))
             put(recipe, f"{_RUNTIME_ENV}.env_vars", stack.enter_context(loopback_environment(scratch)) | env_vars)
         from verl.trainer.main_ppo import main as verl_main

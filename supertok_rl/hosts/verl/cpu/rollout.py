@@ -13,13 +13,13 @@ from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry,
 
 from supertok_rl.hosts.verl.internals import register_weight_sender, serve_from
 from supertok_rl.hosts.verl.names import CPU
-from supertok_rl.sampling.request import Request
+from supertok_rl.sampling.request import Chunk, Request
 
 # Requests trickle in through verl's load balancer. A batch starts once none has come for this long.
-_QUIET_SECONDS = 0.03
+_QUIET_SECONDS = 0.1
 
 
-def _server_name(rank: int) -> str:
+def server_name(rank: int) -> str:
     return f"{CPU}_server_{rank}"
 
 
@@ -57,22 +57,17 @@ class Server:
     ) -> TokenOutput:
         await self._admitting.wait()
         version = self._version
-        request = Request(
-            prompt_ids,
-            sampling_params.get("max_tokens", self._rollout.response_length),
-            sampling_params["temperature"],
-            sampling_params["top_p"],
-            sampling_params["top_k"],
-            seed=self._seed(prompt_ids),
-            key=sampling_params.get("cache_key"),
-        )
-        chunk = await self._engine.submit(request, wait=_QUIET_SECONDS)
-        return TokenOutput(
-            token_ids=chunk.ids,
-            log_probs=chunk.logprobs if sampling_params.get("logprobs") else None,
-            stop_reason="completed",
-            extra_fields={"global_steps": version},
-        )
+        chunk = await self._engine.submit(self._request(prompt_ids, sampling_params), wait=_QUIET_SECONDS)
+        return _output(chunk, sampling_params, version)
+
+    async def generate_many(self, asked: list[tuple[list[int], dict[str, Any]]]) -> list[TokenOutput]:
+        chunks = self._engine.generate([self._request(*one) for one in asked])
+        return [_output(chunk, params, self._version) for chunk, (_, params) in zip(chunks, asked, strict=True)]
+
+    def _request(self, prompt_ids: list[int], params: dict[str, Any]) -> Request:
+        sampling = {key: params[key] for key in ("temperature", "top_p", "top_k")}
+        max_tokens = params.get("max_tokens", self._rollout.response_length)
+        return Request(prompt_ids, max_tokens, seed=self._seed(prompt_ids), key=params.get("cache_key"), **sampling)
 
     def _seed(self, prompt_ids: list[int]) -> int:
         """A group's set of responses then depends on the seed and the step, and not on the order of arrival."""
@@ -93,9 +88,16 @@ class Server:
     sleep = start_profile = stop_profile = wake_up
 
 
+def _output(chunk: Chunk, params: dict[str, Any], version: int | None) -> TokenOutput:
+    logprobs = chunk.logprobs if params.get("logprobs") else None
+    return TokenOutput(
+        token_ids=chunk.ids, log_probs=logprobs, stop_reason="completed", extra_fields={"global_steps": version}
+    )
+
+
 class Replica(RolloutReplica):
     async def launch_servers(self) -> None:
-        name = _server_name(self.replica_rank)
+        name = server_name(self.replica_rank)
         actor = ray.remote(Server).options(name=name, num_cpus=0, max_concurrency=self.max_concurrency)
         serve_from(self, actor.remote(self.config, self.model_config), name)
 
@@ -104,7 +106,7 @@ class WeightSender(BaseRollout):
     async def update_weights(
         self, weights: Iterable[tuple[str, torch.Tensor]], global_steps: int | None = None, **_options: Any
     ) -> None:
-        server = ray.get_actor(_server_name(torch.distributed.get_rank()))
+        server = ray.get_actor(server_name(torch.distributed.get_rank()))
         await server.load.remote({name: tensor.detach().float().numpy() for name, tensor in weights}, global_steps)
 
     async def release(self, tags: Iterable[str] = ()) -> None:
