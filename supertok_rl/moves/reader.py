@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit, uint64
 from numpy.typing import NDArray
 
+from supertok_rl.traces.thinking import LEADING_BYTES
+
 # A stream's zone. Text before any tag may still turn out to be thinking, if a closing tag follows.
 UNTAGGED, THINKING, ANSWER = 0, 1, 2
 # What separates a word from the one before.
@@ -113,7 +115,8 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
     count = 0
     position, tag, word_hash, word_kind = stream.position, stream.tag, stream.hash, stream.word_kind
     word_start, gap_length, bytes_due = stream.word_start, stream.gap_length, stream.bytes_due
-    for byte in data:
+    for offset in range(uint64(len(data))):
+        byte = data[offset]
         character_start = position
         position += 1
         tag = uint64(tables.next_tag[tag << uint64(8) | uint64(byte)])
@@ -151,8 +154,8 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
 
 
 def room_for(byte_count: int) -> int:
-    """At most one word ends at each byte."""
-    return byte_count + 1
+    """A word and its gap take two bytes or more, and a few words can be pending from earlier data."""
+    return byte_count // 2 + 4
 
 
 @njit(cache=True, nogil=True)
@@ -175,7 +178,7 @@ def _take_tag(stream: np.record, style: int, start: int, end: int) -> None:
     if stream.zone != ANSWER:
         if style < 0 and (stream.style == 0 or stream.style == -style or style == -1):
             stream.zone, stream.style, stream.closed_at, stream.answer_at = ANSWER, -style, start, end
-        elif style > 0 and (stream.zone == UNTAGGED or (stream.words == 0 and stream.opened_at == 0)):
+        elif style > 0 and (stream.zone == UNTAGGED or start <= LEADING_BYTES):
             stream.zone, stream.style, stream.opened_at = THINKING, style, end
     stream.gap = PARAGRAPH
 
@@ -193,7 +196,7 @@ def _take_word(tables: np.record, stream: np.record, word: np.record, key: int) 
 
     times = _recall(stream, key) * (index > 3)
     stream.run = (stream.run + 1) * (times > 0)
-    stream.recent[uint64(index % MAX_CUE_WORDS)] = key
+    stream.recent[uint64(index & (MAX_CUE_WORDS - 1))] = key
     stream.words = index + 1
     word.cue, word.cue_words = NO_CUE, 0
     _match_cue(tables, stream, word, key)

@@ -1,15 +1,19 @@
 """One finished response, read: the counts that the reward prices and the report sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supertok_rl.config.reward import CATEGORIES, MovesConfig
+from supertok_rl.errors import InputError
 from supertok_rl.moves import ledger, reader
 from supertok_rl.moves.tables import Record, load_tables, read_whole, text_bytes
 from supertok_rl.traces.thinking import STYLES, Style, Thinking
+
+MAX_RESPONSE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,8 @@ class MoveReader:
     """Reads finished responses under one set of settings. Safe to share between threads."""
 
     def __init__(self, settings: MovesConfig) -> None:
-        self.settings = settings
+        # A copy may wake in a worker that has another working directory.
+        self.settings = replace(settings, cues=str(Path(settings.cues).resolve())) if settings.cues else settings
         self._tables = load_tables(settings.cues)
         self._rules = np.zeros(1, ledger.RULES)[0]
         for name in ("settle_words", "recovery_words", "relapse_words", "loop_words"):
@@ -88,6 +93,8 @@ class MoveReader:
     def read(self, response: str | NDArray[np.uint8], opened: bool | Style = False) -> Reading:
         """`response` is text, or bytes as `reader.spell` gives them. `opened` comes from `prompt_opening`."""
         data = text_bytes(response) if isinstance(response, str) else response
+        if len(data) > MAX_RESPONSE_BYTES:
+            raise InputError(f"A response is over {MAX_RESPONSE_BYTES >> 20} MiB, the limit. Split or shorten it.")
         stream, words = read_whole(self._tables, data, opened)
         moves, tally = np.empty(len(words), ledger.MOVE), np.zeros(1, ledger.TALLY)[0]
         count = ledger.follow(self._rules, words, moves, tally)

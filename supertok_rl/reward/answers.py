@@ -68,6 +68,8 @@ def last_answer(text: str, gold: str = "") -> str | None:
     if (marked := _marked(text, several="," in gold)) is not None:
         return _unwrapped(marked)
     text = text.rstrip()[-_TAIL:].strip()
+    if _is_choice(gold) and _is_choice(last_line := text.rpartition("\n")[2]):
+        return last_line
     wants_words = _is_choice(gold) or _is_words(gold)
     if (stated := _last(_STATED, text) or _last(_LAST_HASHES, text)) is not None:
         rest = stated[1].strip() if stated.re is _LAST_HASHES else text[stated.end() :]
@@ -129,10 +131,10 @@ def _marked(text: str, several: bool = False) -> str | None:
     if found.re is not _BOX:
         return found[1]
     answer, _ = _box_content(text, found.end())
-    # A list may come as \boxed{1} and \boxed{2}.
+    # A list may come as one line of boxes.
     for box in reversed(boxes[-10:-1] if several and "," not in answer else []):
         content, end = _box_content(text, box.end())
-        if end > found.start() or text[end : found.start()].strip(" ,$\\()") not in ("", "and"):
+        if end > found.start() or "\n" in text[end : found.start()]:
             break
         answer, found = f"{content}, {answer}", box
     return answer

@@ -13,7 +13,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.moves.reader import spell
 from supertok_rl.moves.reading import runs
 from supertok_rl.moves.tables import text_bytes
-from supertok_rl.traces.thinking import CLOSINGS, Thinking
+from supertok_rl.traces.thinking import CLOSINGS, LEADING_BYTES, Thinking
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
@@ -62,7 +62,7 @@ class StepCounter:
     def count(self, spelt: Spelt, thinking: Thinking) -> Steps:
         ids = spelt.ids
         # A leading tag and its newline are free, since another template would have put them in the prompt.
-        is_leading = thinking.style is not None and 0 < thinking.start <= len(thinking.style.opening) + 1
+        is_leading = thinking.style is not None and 0 < thinking.start <= len(thinking.style.opening) + LEADING_BYTES
         start = thinking.start + (is_leading and spelt.data[thinking.start] == ord("\n"))
         first, end = spelt.ends.searchsorted((start, max(start, thinking.end)), "right").tolist()
         first *= start > 0
@@ -89,7 +89,7 @@ class StepCounter:
             raise InputError("A mask marks token ids, so give the response's ids and not its text.")
         # Half a surrogate pair, as a cut-off JSON escape leaves, is more than a tokenizer accepts.
         text = text.encode(errors="replace").decode()
-        ids = as_ids(self._tokenizer.encode(text))
+        ids = as_ids(self._tokenizer.bulk_encode(text))
         first, end = _unpadded(ids, self._padding)
         text = text.removeprefix(self._from_ids(ids[:first]).text()).removesuffix(self._from_ids(ids[end:]).text())
         # The text itself is read, since some tokenizers lose characters.

@@ -34,6 +34,8 @@ THINK = STYLES[0]
 OPENINGS = {style.opening: style for style in STYLES}
 CLOSINGS = {closing: style for style in STYLES for closing in style.closings}
 
+# A model may write the opening tag although its prompt did. It counts this near the start, which allows a blank line.
+LEADING_BYTES = 4
 _PROMPT_END_IDS = 48
 _TAG = re.compile("|".join(map(re.escape, [*OPENINGS, *CLOSINGS])))
 
@@ -94,13 +96,17 @@ def split_thinking(response: str, prompt: str | None = None, *, opened: bool | S
     style = opening_style(prompt) or (opened if isinstance(opened, Style) else None)
     is_open = style is not None or (bool(opened) and not closes_thinking(prompt))
     start = 0
-    for number, tag in enumerate(_TAG.finditer(response)):
+    for tag in _TAG.finditer(response):
         if closing := CLOSINGS.get(tag[0]):
             if style in (None, closing) or closing is THINK:
                 return Thinking(start, tag.start(), tag.end(), True, True, closing)
-        elif not is_open or (number == 0 and not response[: tag.start()].strip()):
+        elif not is_open or _leads(response, tag.start()):
             is_open, style, start = True, OPENINGS[tag[0]], tag.end()
     return Thinking(start, len(response), len(response) if is_open else 0, is_open, False, style)
+
+
+def _leads(response: str, start: int) -> bool:
+    return start <= LEADING_BYTES and len(response[:start].encode(errors="surrogatepass")) <= LEADING_BYTES
 
 
 def answer_text(response: str, thinking: Thinking) -> str:
