@@ -8,6 +8,7 @@ from typing import Any
 
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts import shared
+from supertok_rl.reward.api import Reward
 from supertok_rl.reward.score import Score
 
 _PROMPT_TAIL = 16
@@ -28,8 +29,13 @@ class RewardFunc:
             raise ConfigError("Set SUPERTOK_TOKENIZER to the policy's hub name or folder, in Ray's runtime env.")
         self._in_openrlhf = "--reward.remote_url" in command
         _check_settings(command if self._in_openrlhf else None)
-        self._reward = shared.text_only_reward(model, shared.settings_or_environment(), shared.vocab_from_environment())
+        self._reward = Reward(model, shared.vocab_from_environment(), shared.settings_or_environment())
         tokenizer = self._reward.tokenizer
+        if tokenizer.supertokens is not None:
+            raise InputError(
+                f"{model} is extended with supertokens, and OpenRLHF gives a reward only text, which does not show "
+                "which of them were emitted. Train it with verl, TRL or slime."
+            )
         self._verifier = shared.host_verifier(self._reward.config.reward.verifier, ("queries",))
         if self._reward.config.reward.verifier and not self._verifier:
             self._reward.grader.start()
@@ -57,7 +63,7 @@ class RewardFunc:
             return Score(0.0, 0.0, grader_error=1.0)
         return self._reward(
             response,
-            shared.label_of(label, self._reward.config),
+            label,
             correct=None if self._verifier is None else self._verify(query, prompt, label),
             prompt=prompt_ids,
             # Its engine ends a response with a special token, or else at the length limit.

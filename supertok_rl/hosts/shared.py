@@ -9,10 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from supertok_rl.config import Config, ConfigLike, as_config
-from supertok_rl.errors import ConfigError, InputError
+from supertok_rl.errors import ConfigError
 from supertok_rl.reward import verifier as verifiers
-from supertok_rl.reward.api import Reward
-from supertok_rl.traces.values import as_ground_truth
 
 LOG = logging.getLogger("supertok_rl")
 
@@ -29,17 +27,6 @@ def settings_or_environment(config: ConfigLike = None) -> Config:
 
 def vocab_from_environment() -> str | None:
     return os.environ.get("SUPERTOK_VOCAB") or None
-
-
-def text_only_reward(tokenizer: Any, config: ConfigLike = None, vocab: Any = None, **grading: Any) -> Reward:
-    """For a hook that is given no ids. `grading` is `Reward`'s `verifier` and `verifier_kwargs`."""
-    reward = Reward(tokenizer, vocab, config, **grading)
-    if reward.tokenizer.supertokens is not None:
-        raise InputError(
-            f"{reward.tokenizer.name} is extended with supertokens, and this hook is given only text, which does not "
-            "show which of them were emitted. Use verl's reward manager, TRL or slime, which pass token ids."
-        )
-    return reward
 
 
 def host_verifier(verifier: Callable[..., Any] | str | None, parameters: Collection[str]) -> Callable[..., Any] | None:
@@ -71,10 +58,3 @@ def surviving_verifier() -> Iterator[None]:
 def verdict_of(result: Any) -> Any:
     """To the hosts None means no verdict, while to `Reward` it means that the built-in grader should decide."""
     return UNGRADED if result is None else result
-
-
-def label_of(label: Any, config: Config) -> Any:
-    """A data set's answer as the grader wants it. The user's own verifier gets it untouched."""
-    if config.reward.verifier is None and isinstance(label, str):
-        return as_ground_truth(label, "label")
-    return label

@@ -126,7 +126,7 @@ def _score(run: _Run, samples: list[Any], correct: list[Any] | None) -> list[dic
     masks_own_tokens = getattr(run.args, "mask_offpolicy_in_partial_rollout", False)
     scores = run.reward.score_many(
         [sample.tokens[start:] for sample, start in zip(samples, starts, strict=True)],
-        [shared.label_of(sample.label, run.reward.config) for sample in samples],
+        [sample.label for sample in samples],
         correct=correct,
         prompt=[sample.tokens[:start] for sample, start in zip(samples, starts, strict=True)],
         truncated=[sample.status.value in ("truncated", "aborted") for sample in samples],

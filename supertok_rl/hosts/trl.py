@@ -110,9 +110,8 @@ class ScoreReward:
                 f"The data set has no column of answers (the reward was given: {', '.join(table)}). Call it `answer`, "
                 "or pass config={'traces': {'problem_columns': {'ground_truth': NAME}}}."
             )
-        answers = [row.get("ground_truth") for row in rows]
         return {
-            "ground_truth": answers if self._verifier else [shared.label_of(gold, self.config) for gold in answers],
+            "ground_truth": [row.get("ground_truth") for row in rows],
             "data_source": [row.get("benchmark") for row in rows],
             "extra_info": [row.get("extra_info") for row in rows],
         }

@@ -11,7 +11,6 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
-
 from support.rollouts import GROUP_SIZE
 
 

@@ -1,0 +1,51 @@
+"""Whether the installed packages fit supertok-rl and each other. Read from their metadata: none is imported."""
+
+from collections.abc import Iterator
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+_OURS = "supertok-rl"
+_SHOWN = ("tokenizers", "numba", "math-verify", "torch", "transformers", "peft", "verl", "ray", "trl", "vllm")
+# These pin each other tightly, and installing one often moves another.
+_HOSTS = ("verl", "trl", "vllm")
+_SHARED_BY_HOSTS = ("torch", "transformers", "ray", "numba", "numpy")
+
+
+def installed(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def versions() -> str:
+    return ", ".join(f"{name} {version}" for name in (_OURS, *_SHOWN) if (version := installed(name)))
+
+
+def missing_extras() -> dict[str, list[str]]:
+    """For each extra that users install, its packages that are absent."""
+    missing = {
+        extra: [need.name for need in _requirements(_OURS, extra) if need.marker and not installed(need.name)]
+        for extra in ("sft", "verl", "trl", "gpu")
+    }
+    return {extra: names for extra, names in missing.items() if names}
+
+
+def conflicts() -> Iterator[str]:
+    needs = [(_OURS, need) for extra in ("sft", "verl", "trl", "gpu") for need in _requirements(_OURS, extra)]
+    needs += [
+        (host, need)
+        for host in _HOSTS
+        for need in _requirements(host, "")
+        if canonicalize_name(need.name) in _SHARED_BY_HOSTS
+    ]
+    for owner, name, specifier in dict.fromkeys((owner, need.name, need.specifier) for owner, need in needs):
+        if (version := installed(name)) and not specifier.contains(version, prereleases=True):
+            yield f"{owner} needs {name}{specifier}, and {version} is installed. Run: pip install '{name}{specifier}'"
+
+
+def _requirements(package: str, extra: str) -> list[Requirement]:
+    needs = map(Requirement, metadata.requires(package) or ()) if installed(package) else ()
+    return [need for need in needs if need.marker is None or need.marker.evaluate({"extra": extra})]
