@@ -20,7 +20,7 @@ class Claim:
     targets: tuple[str, ...]
     more_in: str  # right | wrong
     reported: float | None = None  # how many times as often
-    of_all: bool = False  # a share of all transitions, and not of those that leave `sources`
+    of_all: str = ""  # for a rate among all transitions, and not among those that leave `sources`: what it counts
 
     def counts(self, transitions: Floats) -> tuple[Floats, Floats]:
         """For each trace, how often it happened and how often it could have."""
@@ -33,12 +33,12 @@ CLAIMS = (
     Claim("Problem reference → strategy shift", ("problem_reference",), ("strategy_shift",), "right", 3.0),
     Claim("Verification → strategy shift", ("verification",), ("strategy_shift",), "right", 2.1),
     Claim("Backtracking → shift or verification", ("backtracking",), RECOVERY, "right"),
-    Claim("Productive recovery rate", DOUBT, RECOVERY, "right", 1.34, of_all=True),
-    Claim("Verification inflow rate", CATEGORIES, ("verification",), "right", 1.14, of_all=True),
+    Claim("Productive recovery rate", DOUBT, RECOVERY, "right", 1.34, of_all="doubt → shift or verification"),
+    Claim("Verification inflow rate", CATEGORIES, ("verification",), "right", 1.14, of_all="any move → verification"),
     Claim("Problem reference → hedging", ("problem_reference",), ("hedging",), "wrong", 2.1),
     Claim("Counterargument → problem reference", ("counterargument",), ("problem_reference",), "wrong", 2.0),
     Claim("Hedging → hedging", ("hedging",), ("hedging",), "wrong"),
-    Claim("Confusion cycle rate", DOUBT, DOUBT, "wrong", 1.5, of_all=True),
+    Claim("Confusion cycle rate", DOUBT, DOUBT, "wrong", 1.5, of_all="doubt → doubt"),
 )
 
 

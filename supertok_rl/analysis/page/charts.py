@@ -110,7 +110,7 @@ def _points(series: Series, x_axis: Axis) -> Floats:
 
 
 def chart(
-    title: str, series: Sequence[Series], x: Axis, y: Axis, note: str = "", size: tuple[int, int] = (360, 210)
+    title: str, series: Sequence[Series], x: Axis, y: Axis, note: str = "", size: tuple[int, int] = (540, 220)
 ) -> Chart | None:
     """None if no series has a point to draw."""
     present = [(one, points) for one in series if len(points := _points(one, x))]

@@ -46,17 +46,14 @@ def embed(surveys: list[Survey], config: Config) -> Embedded:
         # A group is one policy's rollouts of one problem.
         rivals = [(problem, model) for problem, (_, model, _) in zip(problems.tolist(), measures.sources, strict=True)]
         advantages, group_sizes = batch_advantages(measures.scores, rivals, config), Counter(rivals)
-        seen: Counter[Any] = Counter()
         for pick in survey.picks()[:most]:
             row = _row(pick, survey)
             row["group"] = groups.setdefault(measures.problems[pick.index], len(groups))
             row["score"], row["why"] = _explained(pick, survey, advantages[pick.index], group_sizes[rivals[pick.index]])
             if len(encoded := _script_safe(row)) <= room:
                 room -= len(encoded)
-                kept.append((seen[row["group"], pick.trace.correct], encoded))
-                seen[row["group"], pick.trace.correct] += 1
-        # The first ribbons then come from different problems.
-        rows += [encoded for _, encoded in sorted(kept, key=lambda entry: entry[0])]
+                kept.append((pick.draw or (), encoded))
+        rows += [encoded for _, encoded in sorted(kept)]
     return Embedded(
         (b'{"categories":%b,"traces":[%b]}' % (orjson.dumps(CATEGORIES), b",".join(rows))).decode(),
         len(rows),
@@ -94,7 +91,7 @@ def _row(pick: Pick, survey: Survey) -> dict[str, Any]:
         "problem": _whole(" ".join((trace.problem_id or trace.prompt or "no prompt")[:_NAME_CHARACTERS].split())),
         "about": _whole(" · ".join(part[:200] for part in about if part)),
         "correct": trace.correct,
-        "random": pick.at_random,
+        "random": pick.draw is not None,
         "length": int(measures[measures.unit][pick.index]),
         "unit": measures.unit,
         "repeated": int(measures["repeated"][pick.index]),
@@ -147,24 +144,24 @@ def _explained(pick: Pick, survey: Survey, advantage: float, group_size: int) ->
     )
     if_right = correct_score((score.length, score.confusion, score.recovery), survey.measurer.config.reward)
     lines = [
-        ("A right answer", "1.000", ""),
-        (f"Length: {'about ' if estimated else ''}{counted(int(score.steps), 'step')}", f"−{score.length:.3f}", ""),
-        (confusion, f"−{score.confusion:.3f}", ""),
-        (f"Recovery: {counted(count['recoveries'], 'doubt')} resolved", f"+{score.recovery:.3f}", ""),
+        ("A right answer", "1.0000", ""),
+        (f"Length: {'about ' if estimated else ''}{counted(int(score.steps), 'step')}", f"−{score.length:.4f}", ""),
+        (confusion, f"−{score.confusion:.4f}", ""),
+        (f"Recovery: {counted(count['recoveries'], 'doubt')} resolved", f"+{score.recovery:.4f}", ""),
     ]
     remarks = []
     if pick.trace.correct is None:
         remarks.append("It has no grade.")
     elif not pick.trace.correct:
         remarks.append("A wrong answer scores 0, however it reasoned.")
-    if score.truncated:
+    if score.truncated and pick.trace.correct is not False:
         remarks.append("It never finished, so reward.unfinished decides its score.")
     if remarks:
-        lines.append(("If right and finished", f"{if_right:.3f}", ""))
+        lines.append(("If right and finished", f"{if_right:.4f}", ""))
     if pick.trace.correct is not None:
-        lines.append(("Score", f"{score.score:.3f}", "total"))
+        lines.append(("Score", f"{score.score:.4f}", "total"))
         if group_size > 1:
-            lines.append((f"Advantage among {group_size:,} rollouts", f"{advantage:+z.3f}", ""))
+            lines.append((f"Advantage among {group_size:,} rollouts", f"{advantage:+z.3f}".replace("-", "−"), ""))
     if estimated:
-        remarks.append(f"Steps are estimated at {CHARACTERS_PER_STEP} characters each; --tokenizer makes this exact.")
+        remarks.append(f"Steps are estimated at {CHARACTERS_PER_STEP} characters each. A tokenizer makes this exact.")
     return list(lines), " ".join(remarks)

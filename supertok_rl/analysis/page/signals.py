@@ -10,7 +10,7 @@ from supertok_rl.analysis.page.parts import Section
 from supertok_rl.analysis.page.survey import Survey
 from supertok_rl.analysis.stats.intervals import MIN_PROBLEMS, Floats
 from supertok_rl.analysis.stats.outcomes import Prediction
-from supertok_rl.analysis.wording import counted, listed, with_bounds
+from supertok_rl.analysis.wording import listed, with_bounds
 
 BEATS_LENGTH = "better than length"
 NO_BETTER = "no better than length"
@@ -31,13 +31,13 @@ def _rate(count: str, per: str, sign: int = 1) -> Callable[[Survey], Floats]:
 
 SIGNALS = (
     Signal("Length", "of the whole response", lambda survey: survey.measures[survey.measures.unit]),
-    Signal("Repeats", "share of words said twice before", _rate("repeated", "words")),
-    Signal("Confusion cycles", "share of words inside one", _rate("cycle_words", "words")),
+    Signal("Repeats", "share of words", _rate("repeated", "words")),
+    Signal("Confusion cycles", "share of words", _rate("cycle_words", "words")),
     Signal("Doubt cues", "per word", _rate("doubts", "words")),
     Signal("Few recoveries", "per doubt cue", _rate("recoveries", "doubts", -1)),
     Signal("Few verifications", "per word", _rate("checks", "words", -1)),
     Signal("Staleness", "the detector's peak", lambda survey: np.array([one.peak for one in survey.profiles])),
-    Signal("The reward's bill", "length + confusion − recovery", lambda survey: survey.measures["cost"]),
+    Signal("The reward's bill", "its three terms together", lambda survey: survey.measures["cost"]),
 )
 
 
@@ -51,7 +51,9 @@ def signals_section(survey: Survey, pooled: Evidence, within: Evidence) -> Secti
     scopes = [("Over all traces", overall)]
     if within.outcomes.comparable:
         scopes.append((f"Within a problem ({within.outcomes.problems:,} with both outcomes)", inside))
+    ends = [value for _, found in scopes for one in found for value in (one.auc.estimate, one.auc.low, one.auc.high)]
     content = {
+        "span": (min(np.floor(10 * np.nanmin(ends)) / 10, 0.3), max(np.ceil(10 * np.nanmax(ends)) / 10, 0.7)),
         "scopes": [(name, predictions[0].auc.estimate) for name, predictions in scopes],
         "rows": [
             (signal, [(predictions[row].auc, *_verdict(predictions[row], row)) for _, predictions in scopes])
@@ -63,8 +65,8 @@ def signals_section(survey: Survey, pooled: Evidence, within: Evidence) -> Secti
         second = _sentence("Between rollouts of one problem, which is all that GRPO compares,", inside)
     else:
         second = (
-            f"With right and wrong rollouts of one model for {counted(within.outcomes.problems, 'problem')}, "
-            "nothing can be said of what GRPO compares; sample several rollouts of each."
+            f"GRPO compares rollouts of one problem. To judge that takes {MIN_PROBLEMS} problems that one model got "
+            f"both right and wrong, and these traces have {within.outcomes.problems or 'none'}."
         )
     return Section("signals", "Signals", question, f"{_sentence('Over all traces', overall)} {second}", content)
 

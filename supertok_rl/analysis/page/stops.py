@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from supertok_rl.analysis.page.charts import BLUE, GREY, INK, Axis, Series, chart, percent
+from supertok_rl.analysis.page.charts import GREY, INK, Axis, Series, chart, percent
 from supertok_rl.analysis.page.parts import Section, Tile
 from supertok_rl.analysis.page.survey import Survey
 from supertok_rl.analysis.wording import Table, share
@@ -28,14 +28,14 @@ def stops_section(survey: Survey) -> Section:
         answer = (
             f"At threshold {threshold:g} the detector stops {stopped:,} of {len(profiles):,} traces. "
             f"It saves {share(saved)} of all characters and cuts {share(cut)} of {whom}. "
-            f"The best length cap that cuts no more saves {share(cap_saves)}"
+            f"A length cap that cuts no more, set with hindsight, saves {share(cap_saves)}"
             f"{', so here the detector is no better than length' if cap_saves >= saved else ''}."
         )
     budgets = np.linspace(0, min(max(_BUDGETS[-1], 1.2 * cut), 1), _PLOTTED_POINTS)
     series = [
         Series("Detector", budgets, _frontier(ours, budgets)),
         Series("Length cap", budgets, _frontier(cap, budgets), GREY, "dashed"),
-        Series(f"Threshold {threshold:g}", [cut], [saved], INK if stopped else BLUE, "point"),
+        Series(f"Threshold {threshold:g}", [cut], [saved], INK, "point"),
     ]
     axes = Axis(f"{whom} cut", percent), Axis(show=percent)
     content = {

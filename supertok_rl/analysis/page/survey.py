@@ -1,14 +1,13 @@
 """Reads a set of traces once for the page: measures and stop profiles of all, and the text of a bounded sample."""
 
 import heapq
+from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from itertools import chain, zip_longest
 from typing import Any
-
-import numpy as np
 
 from supertok_rl.analysis.measures import Measurer
 from supertok_rl.stopping.profile import Profile, profile
@@ -22,7 +21,7 @@ _EXTREMES = 10  # of each outcome, the longest and the most repetitive
 class Pick:
     index: int
     trace: Trace
-    at_random: bool
+    draw: tuple[int, bytes] | None  # its place among the random ribbons; None if it is here only as an extreme
 
 
 class _Best:
@@ -30,16 +29,15 @@ class _Best:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._heap: list[tuple[Any, int, Trace]] = []
+        self._heap: list[tuple[Any, int, Pick]] = []
 
-    def offer(self, key: Any, index: int, trace: Trace) -> None:
-        if len(self._heap) < self._size or (self._heap and key > self._heap[0][0]):
-            ids = None if trace.token_ids is None else np.array(trace.token_ids, np.int32)  # a tenth of a list's size
-            entry = (key, -index, replace(trace, token_ids=ids, logprobs=None))  # type: ignore[arg-type]
-            (heapq.heappush if len(self._heap) < self._size else heapq.heapreplace)(self._heap, entry)
+    def offer(self, key: Any, pick: Pick) -> None:
+        heapq.heappush(self._heap, (key, -pick.index, pick))
+        if len(self._heap) > self._size:
+            heapq.heappop(self._heap)
 
-    def picks(self, at_random: bool) -> list[Pick]:
-        return [Pick(-index, trace, at_random) for _, index, trace in sorted(self._heap, reverse=True)]
+    def picks(self) -> list[Pick]:
+        return [pick for _, _, pick in sorted(self._heap, reverse=True)]
 
 
 class Survey:
@@ -55,22 +53,25 @@ class Survey:
         index, config = len(self.profiles), self.measurer.config
         self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
         # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
-        draw = blake2b(f"{config.seed}:{trace.group}".encode(errors="replace"), digest_size=8).digest()
+        lot = blake2b(f"{config.seed}:{trace.group}".encode(errors="replace"), digest_size=8).digest()
+        earlier = self._seen[lot, trace.correct]
+        self._seen[lot, trace.correct] += 1
         random, longest, repetitive = self._samples[trace.correct]
-        random.offer((-(self._seen[draw, trace.correct] // _ROLLOUTS_TOGETHER), draw), index, trace)
-        longest.offer(row["characters"], index, trace)
-        repetitive.offer(row["repeated"], index, trace)
-        self._seen[draw, trace.correct] += 1
+        ids = None if trace.token_ids is None else array("i", trace.token_ids)  # a ninth of a list's size
+        pick = Pick(index, replace(trace, token_ids=ids, logprobs=None), None)
+        # Shown by `earlier` first, so that the top ribbons come from different problems.
+        random.offer((-(earlier // _ROLLOUTS_TOGETHER), lot), replace(pick, draw=(earlier, lot)))
+        longest.offer(float(row["characters"]), pick)
+        repetitive.offer(float(row["repeated"]), pick)
 
     def picks(self) -> list[Pick]:
         """Best first, taking from each outcome in turn, so that any cut of the list stays balanced."""
-        random = _in_turn([sample.picks(True) for sample, _, _ in self._samples.values()])
-        extremes = _in_turn([best.picks(False) for _, *bests in self._samples.values() for best in bests])
+        random = _in_turn([sample.picks() for sample, _, _ in self._samples.values()])
+        extremes = _in_turn([best.picks() for _, *bests in self._samples.values() for best in bests])
         # An extreme trace takes every fifth place, since each costs several ordinary ones' room.
         order = _in_turn([*(random[start::4] for start in range(4)), extremes])
-        drawn = {pick.index for pick in random[: self.measurer.config.analysis.shown_traces]}
-        unique = {pick.index: replace(pick, at_random=pick.index in drawn) for pick in order}
-        return list(unique.values())
+        drawn = {pick.index: pick for pick in random[: self.measurer.config.analysis.shown_traces]}
+        return list({pick.index: drawn.get(pick.index, pick) for pick in order}.values())
 
 
 def _in_turn(lists: list[list[Pick]]) -> list[Pick]:

@@ -137,6 +137,7 @@ def _curves(metrics: dict[int, dict[str, Any]]) -> list[Chart]:
                 for place, ((label, name), colour) in enumerate(zip(lines.items(), PALETTE, strict=False))
             ],
             *(across, up),
+            size=(350, 200),
         )
         for title, up, lines in _CURVES
     )

@@ -12,7 +12,7 @@ from supertok_rl.analysis.page.charts import BLUE, INK, VERMILION
 from supertok_rl.analysis.page.parts import Section
 from supertok_rl.analysis.stats.intervals import Interval
 from supertok_rl.analysis.stats.paired import Change
-from supertok_rl.analysis.wording import NOTHING, points, share, shown, with_bounds
+from supertok_rl.analysis.wording import NOTHING, points, share, with_bounds
 
 _FULL_SHARE = 0.6  # where each scale reaches its darkest
 _FULL_RATIO = 4.0
@@ -107,7 +107,7 @@ def _ratio_cell(ratio: Interval) -> Cell:
         return Cell()
     depth = min(abs(math.log(ratio.estimate)) / math.log(_FULL_RATIO), 1) * (1 if ratio.side_of(1) else _UNCLEAR_DEPTH)
     colour = VERMILION if ratio.estimate > 1 else BLUE
-    text = shown(ratio.estimate, "{:.1f}".format if ratio.estimate < 10 else "{:.0f}".format)
+    text = f"{ratio.estimate:.{2 if ratio.estimate < 0.1 else 1 if ratio.estimate < 10 else 0}f}"
     return Cell(text, with_bounds(ratio, times), colour, depth, bool(ratio.side_of(1)))
 
 

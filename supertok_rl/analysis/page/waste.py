@@ -14,6 +14,7 @@ from supertok_rl.moves import CATEGORIES
 Group = tuple[str, Measures, NDArray[np.bool_]]
 
 _COLOURS = {"Right": BLUE, "Wrong": VERMILION, "After SFT": VERMILION, "After GRPO": BLUE}
+_PLACES = {"Right": " in right traces", "Wrong": " in wrong ones"}
 _LENGTH_BINS = 24
 # Darkest first within each family, as the legend has them.
 MOVE_FAMILIES = {
@@ -40,18 +41,16 @@ def waste_section(surveys: list[Survey], embedded: Embedded) -> Section:
 
 
 def _answer(groups: list[Group]) -> str:
-    def each(count: str) -> str:
-        shares = [
-            (name[0].lower() + name[1:], share(measures.rate(count, "words", mask))) for name, measures, mask in groups
-        ]
-        return shares[0][1] if len(shares) == 1 else listed([f"{value} ({name})" for name, value in shares])
-
     if not any(measures["words"].any() for _, measures, _ in groups):
         return "These responses hold no thinking."
-    return (
-        f"Words that the trace had already said twice make up {each('repeated')} of the thinking. "
-        f"Confusion cycles cover {each('cycle_words')}."
+    groups = [group for group in groups if group[0] != "Not graded"] or groups
+    repeats, cycles = (
+        [share(measures.rate(count, "words", mask)) for _, measures, mask in groups]
+        for count in ("repeated", "cycle_words")
     )
+    places = [_PLACES.get(name, f" {name[:1].lower()}{name[1:]}") if len(groups) > 1 else "" for name, _, _ in groups]
+    by_place = listed([figure + place for figure, place in zip(repeats, places, strict=True)])
+    return f"Of the thinking, {by_place} is said over again. Confusion cycles cover {listed(cycles)}."
 
 
 def _tiles(measures: Measures) -> list[Tile]:

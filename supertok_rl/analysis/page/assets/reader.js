@@ -166,5 +166,7 @@ addEventListener("resize", () => {
 });
 
 listProblems();
-openTrace(showRibbons().at(-1)?.[1][0] ?? traces[0]);
+// The reader starts on a short trace that has something to show.
+const drawn = showRibbons().flatMap(([, members]) => members.toReversed());
+openTrace(drawn.find((trace) => trace.cycles.length && trace.recoveries.length) ?? drawn[0] ?? traces[0]);
 showRibbons();
