@@ -3,10 +3,11 @@
 import asyncio
 import json
 import random
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-
 from support.tiny import EOS, build_tiny_model
 
 PHRASES = (" Let me check that again", ", the final answer is", "Wait, that is not right")
@@ -103,3 +104,72 @@ def score_rows(model, rows, overrides=()):
     """The score's fields for each (prompt ids, response ids, ground truth)."""
     results = score_inputs(compose(model, overrides), [reward_input(*row) for row in rows])
     return [result["reward_extra_info"] for result in results]
+
+
+def small(steps):
+    """Overrides that shrink any recipe to a few seconds."""
+    return [
+        "data.train_batch_size=4",
+        "data.max_response_length=96",
+        "actor_rollout_ref.actor.ppo_mini_batch_size=4",
+        "actor_rollout_ref.actor.optim.lr=1e-3",
+        "actor_rollout_ref.rollout.n=6",
+        f"trainer.total_training_steps={steps}",
+        "supertok.train.device=cpu",
+        *QUICK_DETECTOR,
+    ]
+
+
+def metrics_of(out):
+    file = Path(out) / "metrics.jsonl"
+    rows = map(json.loads, file.read_text().splitlines()) if file.exists() else ()
+    return {row["step"]: row["data"] for row in rows}
+
+
+def wait_until(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.2)
+    return result
+
+
+def queue_batch(rows, partition="train"):
+    """Put rollouts into verl's TransferQueue. Each row has a key, prompt and response ids, a mask and extra_fields."""
+    import torch
+    import transfer_queue as tq
+    from verl.utils.tensordict_utils import get_tensordict
+
+    def jagged(values, dtype):
+        return torch.nested.as_nested_tensor([torch.as_tensor(one, dtype=dtype) for one in values], layout=torch.jagged)
+
+    def on_last_token(row):
+        scores = torch.zeros(len(row["response"]))
+        scores[-1] = row["extra_fields"]["reward_extra_info"]["score"]
+        return scores
+
+    fields = {
+        "uid": [row["key"].partition("_")[0] for row in rows],
+        "extra_fields": [row["extra_fields"] for row in rows],
+        "prompts": jagged([row["prompt"] for row in rows], torch.int64),
+        "responses": jagged([row["response"] for row in rows], torch.int64),
+        "response_mask": jagged([row["mask"] for row in rows], torch.int64),
+        "rm_scores": jagged(map(on_last_token, rows), torch.float32),
+    }
+    keys, tags = [row["key"] for row in rows], [{"is_padding": row["key"].startswith("pad")} for row in rows]
+    tq.kv_batch_put(keys=keys, partition_id=partition, fields=get_tensordict(fields), tags=tags)
+    return tq.KVBatchMeta(keys=keys, tags=tags, partition_id=partition)
+
+
+@contextmanager
+def transfer_queue(config):
+    import transfer_queue as tq
+
+    from supertok_rl.sampling.local_ray import local_ray
+
+    with local_ray(num_cpus=2):
+        tq.init(config.transfer_queue)
+        try:
+            yield
+        finally:
+            tq.close()

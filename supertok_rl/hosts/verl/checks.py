@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -112,7 +111,7 @@ def _parts(recipe: DictConfig) -> Iterator[Finding]:
         ),
         (
             trainer and reward_model and not get(recipe, "reward.reward_model.enable_resource_pool"),
-            "A colocated reward model scores too late for our trainer. Set reward.reward_model.enable_resource_pool=true.",
+            "A colocated reward model scores too late to shape. Set reward.reward_model.enable_resource_pool=true.",
         ),
         (
             settings.runs_on_cpu(recipe) and str(get(recipe, _TRAINER)).endswith("separate_async"),
@@ -120,7 +119,7 @@ def _parts(recipe: DictConfig) -> Iterator[Finding]:
         ),
         (
             function and not manager and not get(recipe, "reward.custom_reward_function.reward_kwargs.tokenizer"),
-            "Our reward function counts tokens, so it needs +reward.custom_reward_function.reward_kwargs.tokenizer=MODEL.",
+            "Our reward function counts tokens. Add +reward.custom_reward_function.reward_kwargs.tokenizer=MODEL.",
         ),
     ]
     return (Finding("parts", message) for broken, message in rules if broken)

@@ -42,7 +42,8 @@ def main(config_file: Path, scratch: Path) -> None:
     assert isinstance(recipe, DictConfig)
     OmegaConf.set_struct(recipe, True)  # as Hydra hands it over
     env_vars = get(recipe, f"{_RUNTIME_ENV}.env_vars")
-    os.environ.update(env_vars)
+    # Ray refuses a variable that both a job and its `ray.init` set, unless it is told which wins.
+    os.environ.update(env_vars, RAY_OVERRIDE_JOB_RUNTIME_ENV="1")
 
     with ExitStack() as stack:
         if cluster_address() is None:

@@ -27,6 +27,7 @@ from supertok_rl.sampling.local_ray import cluster_address
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
+_MODULES = "VERL_USE_EXTERNAL_MODULES"
 _NEVER = 10**9
 _SECONDS_BETWEEN_LINES = 5.0
 _CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
@@ -99,11 +100,11 @@ def check(recipe: DictConfig) -> tuple[list[Part], list[Part]]:
 
 
 def _check_resume(folder: TrainFolder, step: int, earlier: dict[str, Any], record: dict[str, Any]) -> None:
-    if others := [name for name in ("model", "problems") if earlier.get(name) != record[name]]:
-        raise InputError(
-            f"The checkpoints in {folder.path} are from a run with a different {' and '.join(others)} setting. "
-            "Choose another --out, or pass --overwrite."
-        )
+    for name, other in (("model", "another model"), ("problems", "other problems")):
+        if earlier.get(name) != record[name]:
+            raise InputError(
+                f"The checkpoints in {folder.path} were trained on {other}. Choose another --out, or pass --overwrite."
+            )
     changed = [key for key, value in record["settings"].items() if earlier["settings"].get(key) != value]
     say(f"Resuming from step {step}" + (f", with these settings changed: {', '.join(changed)}." if changed else "."))
 
@@ -116,9 +117,8 @@ def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], val
         recipe.trainer.val_before_train, recipe.trainer.test_freq = False, -1
     for split, parts in (("train", training), ("val", validation)):
         files = [part.as_file(folder.data / f"{split}.parquet") for part in parts]
-        put(recipe, f"data.{split}_files", [settings.plain_path(file) for file in files])
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:  # in a Ray job, each node has its own working directory
-        settings.relocate_files(recipe, lambda _key, path: settings.plain_path(path.absolute()))
+        put(recipe, f"data.{split}_files", [_for_workers(file) for file in files])
+    settings.relocate_files(recipe, lambda _key, path: _for_workers(path))
 
     recipe.trainer.default_local_dir = settings.plain_path(folder.checkpoints)
     if recipe.trainer.save_freq <= 0:
@@ -129,9 +129,14 @@ def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], val
     _add(recipe, "trainer.logger", "file")
 
     env_vars = get(recipe, _ENV_VARS) or {}
-    modules = env_vars.get("VERL_USE_EXTERNAL_MODULES") or os.environ.get("VERL_USE_EXTERNAL_MODULES", "")
-    env_vars["VERL_USE_EXTERNAL_MODULES"] = ",".join(dict.fromkeys([names.PLUGIN, *filter(None, modules.split(","))]))
+    modules = ",".join([names.PLUGIN, env_vars.get(_MODULES, ""), os.environ.get(_MODULES, "")])
+    env_vars[_MODULES] = ",".join(dict.fromkeys(filter(None, modules.split(","))))
     put(recipe, _ENV_VARS, env_vars | {"VERL_FILE_LOGGER_PATH": settings.plain_path(folder.fresh_metrics)})
+
+
+def _for_workers(path: Path) -> str:
+    """In a Ray job, each node has its own copy of the working directory, so a relative path has to stay one."""
+    return settings.plain_path(path if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else path.absolute())
 
 
 def _add(recipe: DictConfig, key: str, item: str) -> None:

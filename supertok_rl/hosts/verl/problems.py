@@ -39,7 +39,7 @@ def training_data(recipe: DictConfig, key: str) -> list[Part]:
     """The problems of the files, folders or globs under `data.train_files` or `data.val_files`."""
     parts, others = [], []
     for file in data_files(recipe, key):
-        if _is_verls(path := Path(file).expanduser().absolute()):
+        if _is_verls(path := Path(file).expanduser()):
             columns = [name for name in pq.read_schema(path).names if name in {*_VERL_COLUMNS, "agent_name"}]
             parts.append(Part(pq.read_table(path, columns=columns), path))
         else:
@@ -65,7 +65,7 @@ def _converted(files: Sequence[str], config: Config, needs_answers: bool) -> pa.
             if needs_answers and problem.ground_truth is None:
                 raise InputError(
                     f"{file}, problem {number}, has no answer to grade against. Add one, name its column with "
-                    "--set traces.problem_columns.ground_truth=NAME, or grade with --set reward.verifier=module:function."
+                    "--set traces.problem_columns.ground_truth=NAME, or grade with --set reward.verifier=file.py:name."
                 )
             rows.append(_row(problem, len(rows)))
     try:

@@ -53,10 +53,10 @@ def tokenizer_path(recipe: DictConfig) -> str:
 
 def model_config(recipe: DictConfig) -> dict[str, Any]:
     """The starting model's config.json, or for a multimodal model the part about text."""
-    from supertok_rl.vocab.sources import _find, _read_json
+    from supertok_rl.vocab.sources import read_model_json
 
     path = get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, "actor_rollout_ref.model.path")
-    config = _read_json(_find(path, "config.json"))
+    config = read_model_json(path, "config.json")
     return config | config.get("text_config", {})
 
 

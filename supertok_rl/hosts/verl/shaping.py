@@ -74,7 +74,7 @@ class BatchShaper:
         """What verl is to normalise."""
         if self._group_reward is None:
             return [[rollout.score.acc for rollout in group] for group in groups]
-        responses = _read(batch, "responses")["responses"].unbind()
+        responses = _rows(_read(batch, "responses")["responses"])
 
         def member(rollout: _Rollout) -> GroupMember:
             ids = responses[rollout.rows[-1]].tolist()
@@ -84,8 +84,8 @@ class BatchShaper:
 
     def _shaped(self, groups: list[list[_Rollout]], data: Any) -> torch.Tensor:
         # verl gives all of a rollout's own tokens one advantage. Its mask is read anew, since it may reject tokens.
-        masks, normalised = data["response_mask"], data["advantages"].unbind()
-        accuracy = [float(row[mask.argmax()]) for row, mask in zip(normalised, masks.unbind(), strict=True)]
+        masks, normalised = data["response_mask"], _rows(data["advantages"])
+        accuracy = [float(row[mask.numpy().argmax()]) for row, mask in zip(normalised, _rows(masks), strict=True)]
         totals = torch.zeros(len(accuracy))
         for group in groups:
             bases = [accuracy[rollout.rows[-1]] for rollout in group]
@@ -98,12 +98,12 @@ class BatchShaper:
 
     def _without_tool_replies(self, batch: Any, rollouts: list[_Rollout], masks: Any, scores: Any) -> Any:
         """Bill again the rollouts that hold a tool's tokens, since a reward manager is not shown the mask."""
-        own = masks.unbind()
+        own = _rows(masks)
         with_tools = [one for one in rollouts if STOP_FIELD not in one.extra_fields and not own[one.rows[-1]].all()]
         if not with_tools:
             return scores
         data = _read(batch, "prompts", "responses")
-        prompts, responses, values = data["prompts"].unbind(), data["responses"].unbind(), scores.sum(dim=1).tolist()
+        prompts, responses, values = _rows(data["prompts"]), _rows(data["responses"]), scores.sum(dim=1).tolist()
         for rollout in with_tools:
             row, old = rollout.rows[-1], rollout.score
             new = self._reward(
@@ -149,6 +149,11 @@ def _rollouts(batch: Any, problems: list[str], extra_fields: list[dict[str, Any]
             )
         rollouts.append(_Rollout(rows, problems[rows[-1]], Score.from_dict(fields["reward_extra_info"]), fields))
     return rollouts
+
+
+def _rows(jagged: Any) -> Sequence[torch.Tensor]:
+    """As `unbind`, without its checks in Python on every row."""
+    return jagged.values().split(jagged.offsets().diff().tolist())
 
 
 def _on_last_token(values: Sequence[float], like: Any) -> torch.Tensor:

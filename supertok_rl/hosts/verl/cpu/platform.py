@@ -1,6 +1,7 @@
 """The CPU as a verl platform. VERL_PLATFORM=supertok_cpu selects it."""
 
 import os
+import socket
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
@@ -35,6 +36,18 @@ _DEVICE = SimpleNamespace(
 )
 
 
+def _join_process_group() -> None:
+    from verl.utils.distributed import create_tcp_store
+
+    rank, ranks, port = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "MASTER_PORT"))
+    host = os.environ["MASTER_ADDR"]
+    # Left to itself, torch's store would listen on every interface, and not only on the one that Ray uses.
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, port), family=family) if rank == 0 else None
+    store = create_tcp_store(host, port, listener, world_size=ranks, is_master=rank == 0, use_libuv=False)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+
+
 @PlatformRegistry.register(platform=CPU)
 class CpuPlatform(PlatformBase):
     device_name = vendor_name = "cpu"
@@ -53,10 +66,7 @@ class CpuPlatform(PlatformBase):
     def communication_backend_name(self) -> str:
         # verl is about to ask torch for "cpu:gloo,cpu:gloo", which it rejects, unless a process group exists by then.
         if "WG_PREFIX" in os.environ and not torch.distributed.is_initialized():
-            if os.environ["WORLD_SIZE"] == "1":  # torch's usual store would listen on every interface
-                torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-            else:
-                torch.distributed.init_process_group("gloo")
+            _join_process_group()
         return "gloo"
 
     def visible_devices_envvar(self) -> str:

@@ -1,0 +1,117 @@
+"""Our trainers' advantages, on verl's real trainer classes and TransferQueue, for batches built by hand."""
+
+from uuid import uuid4
+
+import numpy as np
+import pytest
+import transfer_queue as tq
+from support.verl_host import compose, queue_batch, transfer_queue
+from verl.trainer.ppo.v1 import get_trainer_cls
+
+import supertok_rl.hosts.verl.plugin  # noqa: F401
+from supertok_rl import Reward
+from supertok_rl.hosts.verl.names import AGENT_LOOP, STOCK_AGENT_LOOP, STOP_FIELD, TRAINER_MODES
+from supertok_rl.reward.advantages import advantages
+from supertok_rl.reward.score import Score
+
+pytestmark = pytest.mark.slow
+
+SEPARATE = ("actor_rollout_ref.rollout.nnodes=1", "actor_rollout_ref.rollout.checkpoint_engine.backend=nccl")
+WRONG, FAILED = Score(0.0, 0.0), Score(0.0, 0.0, grader_error=1.0)
+GROUPS = {
+    "allwrong": [Score(0.0, 0.0, steps=steps) for steps in (100, 2000, 4000, 8000)],
+    "onelong": [*[Score(0.9, 1.0)] * 6, Score(0.6, 1.0), WRONG],
+    "equal": [Score(float(np.float32(0.7)), 1.0)] * 8,
+    "allright": [Score(0.90, 1.0), Score(0.88, 1.0), Score(0.80, 1.0)],
+    "failed": [Score(0.9, 1.0), Score(0.8, 1.0), WRONG, FAILED],
+    "alone": [Score(0.9, 1.0), FAILED],
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def queue(base_model):
+    with transfer_queue(compose(base_model, ["supertok.train.device=cpu"])):
+        yield
+
+
+def trainer_for(model, *overrides, mode="supertok_sync"):
+    config = compose(model, [f"trainer.v1.trainer_mode={mode}", *SEPARATE, *overrides], "grpo", on_cluster=True)
+    return get_trainer_cls(mode)(config)
+
+
+def row(key, score, mask=(1, 0, 1), **more):
+    stop = {"reason": "confusion", "forced_tokens": 1, "discarded_tokens": 0}
+    extra_fields = {"reward_extra_info": score.as_dict(), STOP_FIELD: stop}
+    return {"key": key, "prompt": [1], "response": [5] * len(mask), "mask": mask, "extra_fields": extra_fields} | more
+
+
+def shape(trainer, rows):
+    batch, metrics = queue_batch(rows, uuid4().hex), {}
+    trainer._compute_advantage(batch, metrics)
+    data = tq.kv_batch_get(batch.keys, batch.partition_id, ["advantages", "rm_scores"])
+    found = {key: values.tolist() for key, values in zip(batch.keys, data["advantages"].unbind(), strict=True)}
+    return found, data["rm_scores"].sum(dim=1).tolist(), metrics
+
+
+@pytest.mark.parametrize(("mode", "normalised"), [*((mode, True) for mode in TRAINER_MODES), ("supertok_sync", False)])
+def test_each_trainer_gives_the_advantages_of_the_python_api(base_model, mode, normalised):
+    trainer = trainer_for(base_model, f"algorithm.norm_adv_by_std_in_grpo={normalised}", mode=mode)
+    assert trainer.trainer_mode == TRAINER_MODES[mode]
+    rows = [row(f"{name}_{n}_0", score) for name, group in GROUPS.items() for n, score in enumerate(group)]
+    rows = [*rows[::2], row("pad_0_0", Score(0.0, 1.0), mask=(0,)), *rows[1::2]]
+    found, logged, metrics = shape(trainer, rows)
+
+    for name, group in GROUPS.items():
+        expected = advantages(group, {"reward": {"normalize": normalised}})
+        for number, advantage in enumerate(expected):
+            assert found[f"{name}_{number}_0"] == pytest.approx([advantage, 0, advantage], abs=1e-5)
+    assert not any(
+        any(values) for key, values in found.items() if key.startswith(("allwrong", "equal", "alone", "pad"))
+    )
+    assert found["onelong_6_0"][0] > 0 > found["onelong_7_0"][0]
+    assert logged == pytest.approx([one["extra_fields"]["reward_extra_info"]["score"] for one in rows])
+    assert metrics["supertok/acc"] == pytest.approx(21 / 29) and metrics["supertok/stop/confusion"] == 1
+
+
+def test_all_sequences_of_one_rollout_share_its_advantage(base_model):
+    best, worst = Score(0.9, 1.0), Score(0.8, 1.0)
+    found, _, _ = shape(trainer_for(base_model), [row("p_0_1", best), row("p_1_0", worst), row("p_0_0", best)])
+    assert [found[key][0] for key in ("p_0_0", "p_0_1", "p_1_0")] == pytest.approx([0.75, 0.75, -0.75])
+
+
+def test_a_tools_reply_is_not_billed(base_model):
+    reward = Reward(base_model)
+    encode, prompt = reward.tokenizer.encode, reward.tokenizer.encode("<think>\n")
+    start, end = encode("Let me check that."), encode(" Yes.</think>\\boxed{42}")
+
+    def with_reply(key, reply):
+        ids, mask = [*start, *reply, *end], [1] * len(start) + [0] * len(reply) + [1] * len(end)
+        score = reward(ids, "42", prompt=prompt)  # as the manager, which sees no mask
+        return row(key, score, mask, prompt=prompt, response=ids, extra_fields={"reward_extra_info": score.as_dict()})
+
+    found, logged, _ = shape(
+        trainer_for(base_model), [with_reply("p_0_0", []), with_reply("p_1_0", encode(" 7" * 300))]
+    )
+    assert logged[0] == logged[1] > 0.5 and not any(found["p_0_0"] + found["p_1_0"])
+
+
+def test_a_group_reward_replaces_accuracy_and_shaping(base_model, tmp_path):
+    (tmp_path / "peer.py").write_text("def longest(group):\n    return [len(member.ids) for member in group]\n")
+    overrides = f"supertok.train.group_reward={tmp_path}/peer.py:longest", "algorithm.norm_adv_by_std_in_grpo=false"
+    rows = [row("p_0_0", Score(0.9, 1.0), mask=(1,)), row("p_1_0", Score(0.6, 1.0), mask=(1, 1, 1))]
+    assert shape(trainer_for(base_model, *overrides), rows)[0] == {"p_0_0": [-1], "p_1_0": [1, 1, 1]}
+
+
+def test_validation_rows_get_the_stock_agent_and_other_agents_stay(base_model, monkeypatch):
+    from torch.utils.data import DataLoader, default_collate
+    from verl.trainer.ppo.v1 import PPOTrainerSync
+
+    monkeypatch.setattr(PPOTrainerSync, "on_init_end", lambda _: None)  # which would send weights to GPUs
+    for rows, expected in (
+        ([{"index": 0}], [STOCK_AGENT_LOOP]),
+        ([{"agent_name": AGENT_LOOP}, {"agent_name": "tool_agent"}], [STOCK_AGENT_LOOP, "tool_agent"]),
+    ):
+        trainer = trainer_for(base_model)
+        trainer.val_dataloader = DataLoader(rows, len(rows), collate_fn=default_collate)
+        trainer.on_init_end()
+        assert list(next(iter(trainer.val_dataloader))["agent_name"]) == expected
