@@ -124,8 +124,13 @@ def compare_measures(base: Measures, new: Measures, config: Config) -> Compariso
     overall = _benchmark_result(None, sides, unit, config)
     names = sorted({benchmark for benchmark, _ in shared})
     before, after = sides
-    habits = dict(zip(HABITS, paired.differences(before.habits(), after.habits(), bootstrap), strict=True))
-    cells = paired.differences(before.transitions(), after.transitions(), bootstrap)
+    habits = {
+        name: (paired.accuracy_change if habit.is_share and not habit.per else paired.difference)(
+            before.habit(habit), after.habit(habit), bootstrap
+        )
+        for name, habit in HABITS.items()
+    }
+    cells = paired.differences(before.transitions(), after.transitions(), bootstrap, _counting_noise(base, new))
     adoption = None
     if new.table is not None:
         share, saved = paired.differences(before.adoption(), after.adoption(), bootstrap)
@@ -162,10 +167,8 @@ class _Side:
             values[kept], self.problems[kept].tolist(), self.seeds[kept], None if per is None else per[kept]
         )
 
-    def habits(self) -> Rollouts:
-        counts = [self.measures[habit.count] * habit.scale for habit in HABITS.values()]
-        per = [self.measures[habit.per] if habit.per else np.ones(len(self.measures)) for habit in HABITS.values()]
-        return self.rollouts(np.column_stack(counts), np.column_stack(per))
+    def habit(self, habit: Habit) -> Rollouts:
+        return self.rollouts(self.measures[habit.count] * habit.scale, self.measures[habit.per] if habit.per else None)
 
     def transitions(self) -> Rollouts:
         counts, row_counts = self.measures.transition_cells
@@ -175,6 +178,15 @@ class _Side:
     def adoption(self) -> Rollouts:
         supertokens, steps, base_steps = (self.measures[name] for name in ("supertokens", "steps", "base_steps"))
         return self.rollouts(np.column_stack([supertokens, base_steps - steps]), np.column_stack([steps, base_steps]))
+
+
+def _counting_noise(base: Measures, new: Measures) -> Floats:
+    """The binomial variance of each cell's change, so that a move made six times cannot seem to have shifted."""
+    counts, chances = np.array([[part.sum(axis=0) for part in side.transition_cells] for side in (base, new)]).swapaxes(
+        0, 1
+    )
+    chance = counts.sum(axis=0) / np.maximum(chances.sum(axis=0), 1)
+    return chance * (1 - chance) * (1 / np.maximum(chances, 1)).sum(axis=0)
 
 
 def _benchmark_result(benchmark: str | None, sides: list[_Side], unit: str, config: Config) -> BenchmarkResult:

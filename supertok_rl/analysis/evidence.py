@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from supertok_rl.analysis.measures import Measures
-from supertok_rl.analysis.stats.intervals import Bootstrap, Floats, Interval
+from supertok_rl.analysis.stats.intervals import Bootstrap, Floats, Interval, Labels
 from supertok_rl.analysis.stats.outcomes import Outcomes
 from supertok_rl.moves import CATEGORIES, DOUBT, RECOVERY
 
@@ -51,9 +51,7 @@ class Evidence:
 
     def __init__(self, measures: Measures, bootstrap: Bootstrap, *, within: bool) -> None:
         self._measures, self._graded = measures, measures.graded
-        problems: list = measures.problems
-        if within:  # GRPO never compares two models' answers
-            problems = [(problem, model) for problem, (_, model, _) in zip(problems, measures.sources, strict=True)]
+        problems: Labels = measures.policy_problems if within else measures.problems
         wrong = measures["correct"][self._graded] == 0
         self.outcomes = Outcomes(wrong, list(compress(problems, self._graded)), within=within, bootstrap=bootstrap)
 

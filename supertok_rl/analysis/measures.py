@@ -89,6 +89,11 @@ class Measures:
         return sorted({model for _, model, _ in self.sources if model})
 
     @property
+    def policy_problems(self) -> list[tuple[ProblemKey, str | None]]:
+        """Each trace's group as GRPO would see it: one model's rollouts of one problem."""
+        return [(problem, model) for problem, (_, model, _) in zip(self.problems, self.sources, strict=True)]
+
+    @property
     def transition_weights(self) -> Floats:
         return MOST_TRANSITIONS / np.maximum(self["transitions"].sum(axis=(1, 2)), MOST_TRANSITIONS)
 
@@ -230,7 +235,7 @@ class Measurer:
         if self.table is None:
             return score.steps
         if self.tokenizer.supertokens is None:
-            return np.count_nonzero(~np.isin(ids, list(self.tokenizer.eos_ids)))
+            return int(np.count_nonzero(~np.isin(ids, list(self.tokenizer.eos_ids))))
         entries = ids - self.table.first_id
         emitted = Counter(entries[(entries >= 0) & (entries < len(self.table))].tolist())
         uses.update(emitted)

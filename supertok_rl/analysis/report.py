@@ -6,7 +6,7 @@ from pathlib import Path
 from supertok_rl.analysis import run_folder
 from supertok_rl.analysis.evidence import Evidence
 from supertok_rl.analysis.measures import Measurer, bootstrap_of
-from supertok_rl.analysis.page.parts import Section
+from supertok_rl.analysis.page.parts import Page, Section
 from supertok_rl.analysis.page.reader import embed
 from supertok_rl.analysis.page.render import render
 from supertok_rl.analysis.page.signals import signals_section
@@ -58,13 +58,15 @@ def write_report(
                 f"These traces come from {len(measures.models)} models, so figures over all traces also reflect how "
                 "the models differ. Figures within a problem compare one model's rollouts only."
             )
-        page = render(
+        page = Page(
             title=_some(files) or "Reasoning traces",
-            facts=[fact for fact in facts if fact],
+            facts=list(filter(None, facts)),
             tiles=[tile for section in sections for tile in section.tiles],
-            **{"sections": sections, "warnings": warnings, "synthetic": False, "config": config, "scope": ""},
+            sections=sections,
+            warnings=warnings,
+            confidence=config.analysis.confidence,
         )
-        scratch.write_text(page, encoding="utf-8")
+        scratch.write_text(render(page), encoding="utf-8")
 
 
 def write_run_report(
@@ -95,15 +97,16 @@ def write_run_report(
             raise InputError(f"{folder} holds no supertokens, training metrics or evaluations yet. Let the run go on.")
         facts = [Path(str(record.get("base_model") or "")).name, f"seed {record['seed']}" if "seed" in record else ""]
         facts.append(counted(max(metrics), "training step") if metrics else "")
-        page = render(
+        page = Page(
             title=f"Run {folder.resolve().name}",
-            facts=[fact for fact in facts if fact],
+            facts=list(filter(None, facts)),
             tiles=sections[0].tiles,
             synthetic=bool(record.get("synthetic")),
             scope=surveys[0].name if surveys else "",
-            **{"sections": sections, "warnings": [], "config": config},
+            sections=sections,
+            confidence=config.analysis.confidence,
         )
-        scratch.write_text(page, encoding="utf-8")
+        scratch.write_text(render(page), encoding="utf-8")
 
 
 def _page_path(out: PathLike) -> Path:

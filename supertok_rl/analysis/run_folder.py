@@ -13,7 +13,11 @@ METRICS = "train/metrics.jsonl"
 
 
 def is_run_folder(path: Path) -> bool:
-    return (path / "run.json").is_file() or (path / METRICS).is_file()
+    """Other tools also leave a run.json beside their traces."""
+    has_record = (path / "run.json").is_file() and any(
+        (path / part).exists() for part in ("config.yaml", "eval", "vocab")
+    )
+    return has_record or (path / METRICS).is_file()
 
 
 def run_settings(folder: Path) -> list[Path]:

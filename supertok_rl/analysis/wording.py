@@ -39,7 +39,7 @@ def shown(value: float, show: Show) -> str:
 
 
 def bounds(interval: Interval, show: Show) -> str:
-    return f"[{show(interval.low)}, {show(interval.high)}]" if interval.bounded else ""
+    return f"[{show(interval.low)}, {show(interval.high)}]" if interval.low < interval.high else ""
 
 
 def with_bounds(interval: Interval, show: Show) -> str:
@@ -82,17 +82,22 @@ def benchmark_tables(comparison: Comparison) -> list[Table]:
     ]
     length = [[result.name, *_cells(result.length, amount, signed_share), _right_only(result)] for result in results]
     tables = [
-        Table("Accuracy", ["benchmark", "problems", "seeds", "base", "new", "points", f"±{100 * margin:g}"], accuracy),
+        Table(
+            "Accuracy",
+            ["benchmark", "problems", "seeds", "base", "new", "points", f"within ±{100 * margin:g}"],
+            accuracy,
+        ),
         Table(f"{unit.capitalize()} per response", ["benchmark", "base", "new", "change", "right answers"], length),
     ]
     return [table for table in tables if table.rows]
 
 
-def comparison_sentence(comparison: Comparison) -> str:
+def comparison_sentence(comparison: Comparison, opening: str = "") -> str:
     """The result in words, claiming no more than the intervals do."""
     result, unit = comparison.overall, comparison.unit
     direction = {-1: "fell", 1: "rose", 0: "show no clear change"}[result.length.change.side_of(0)]
-    length = f"{unit.capitalize()} {direction}: {with_bounds(result.length.change, signed_share)}."
+    subject = opening + unit if opening else unit.capitalize()
+    length = f"{subject} {direction}: {with_bounds(result.length.change, signed_share)}."
     if not math.isfinite(result.accuracy.base):
         return f"{length} Accuracy is unknown, for want of grades."
     direction = {-1: "fell", 1: "rose", 0: "shows no clear change"}[result.accuracy.change.side_of(0)]
@@ -115,7 +120,7 @@ def _right_only(result: BenchmarkResult) -> str:
     return with_bounds(result.correct_length.change, signed_share)
 
 
-def habit_table(comparison: Comparison) -> Table:
+def habit_table(comparison: Comparison, base: str = "base", new: str = "new") -> Table:
     rows = []
     if adoption := comparison.adoption:
         rows.append(["Steps that are supertokens", *_cells(adoption.share, share, points)])
@@ -125,7 +130,7 @@ def habit_table(comparison: Comparison) -> Table:
         formats = (share, points) if HABITS[name].is_share else (amount, signed_amount)
         if change.base or change.new or name == "empty_thinking":
             rows.append([HABITS[name].label, *_cells(change, *formats)])
-    return Table("Habits", ["", "base", "new", "change (shares in points)"], rows)
+    return Table("Habits", ["", base, new, "change (shares in points)"], rows)
 
 
 def _shift_table(comparison: Comparison) -> Table:

@@ -68,6 +68,21 @@ def test_the_transition_that_training_removed_is_found():
     assert not result.gaming
 
 
+@pytest.mark.parametrize("problems", [2, 6])
+def test_a_move_that_is_hardly_ever_made_is_not_said_to_have_shifted(problems):
+    def side(*endings):
+        traces = evaluation(rollouts=1)
+        for index, ending in enumerate(endings):
+            traces[index] = replace(traces[index], response=f"<think>Alternatively, add them. {ending}</think>")
+        return traces
+
+    steady, hedged = "Therefore it is 7.", "Maybe it is 7."
+    result = compare(side(*[steady] * problems), side(hedged, hedged, *[steady] * (problems - 2)))
+    shift = result.transitions["strategy_shift", "hedging"].change
+    assert shift.estimate == pytest.approx(2 / problems)
+    assert shift.side_of(0) == 0
+
+
 @pytest.mark.parametrize(
     ("change", "sign"),
     [

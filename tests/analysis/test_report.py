@@ -173,7 +173,7 @@ def test_a_run_folder_gives_before_and_after(supertok, run, tmp_path):
     assert supertok("report", run, "--out", tmp_path / "run.html").code == 0
     page = Page(tmp_path / "run.html")
     assert "This run is synthetic" in page.text
-    assert "After GRPO: Steps fell" in page.text
+    assert "After GRPO, steps fell" in page.text
     assert "Steps that are supertokens" in page.text
     assert "No sign of gaming" in page.text
     assert {row["stage"] for row in page.traces} == {"Before", "After SFT", "After GRPO"}

@@ -19,3 +19,15 @@ class Section:
     answer: str
     content: dict[str, Any] = field(default_factory=dict)
     tiles: list[Tile] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    facts: list[str]  # under the title
+    tiles: list[Tile]
+    sections: list[Section]
+    confidence: float
+    warnings: list[str] = field(default_factory=list)
+    synthetic: bool = False
+    scope: str = ""  # in a run, the stage that the sections on signals are about

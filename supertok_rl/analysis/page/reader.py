@@ -11,7 +11,6 @@ import orjson
 
 from supertok_rl.analysis.measures import CHARACTERS_PER_STEP, Measurer
 from supertok_rl.analysis.page.survey import Pick, Survey
-from supertok_rl.analysis.stats.intervals import number
 from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config
 from supertok_rl.moves import CATEGORIES
@@ -42,9 +41,7 @@ def embed(surveys: list[Survey], config: Config) -> Embedded:
     for survey in surveys:
         room, most = config.analysis.shown_megabytes * 1e6 / len(surveys), config.analysis.shown_traces // len(surveys)
         measures, kept = survey.measures, []
-        problems = number(measures.problems)
-        # A group is one policy's rollouts of one problem.
-        rivals = [(problem, model) for problem, (_, model, _) in zip(problems.tolist(), measures.sources, strict=True)]
+        rivals = measures.policy_problems
         advantages, group_sizes = batch_advantages(measures.scores, rivals, config), Counter(rivals)
         for pick in survey.picks()[:most]:
             row = _row(pick, survey)

@@ -3,17 +3,17 @@
 from base64 import b64encode
 from hashlib import sha256
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from supertok_rl.analysis import wording
+from supertok_rl.analysis.page.parts import Page
 from supertok_rl.moves import CATEGORIES
 
 _PACKAGE, _FOLDER = "supertok_rl.analysis.page", "assets"
 
 
-def render(**page: Any) -> str:
+def render(page: Page) -> str:
     environment = Environment(
         loader=PackageLoader(_PACKAGE, _FOLDER),
         autoescape=True,
@@ -26,5 +26,7 @@ def render(**page: Any) -> str:
     style, script = (files(_PACKAGE).joinpath(_FOLDER, name).read_text("utf-8") for name in ("page.css", "reader.js"))
     # The page's policy lets this one script run and nothing load, whatever a trace holds.
     script_hash = b64encode(sha256(script.encode()).digest()).decode()
-    html = environment.get_template("page.jinja").render(style=style, script=script, script_hash=script_hash, **page)
+    html = environment.get_template("page.jinja").render(
+        style=style, script=script, script_hash=script_hash, **vars(page)
+    )
     return html.encode(errors="replace").decode()

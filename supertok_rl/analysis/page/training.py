@@ -1,5 +1,6 @@
 """A run's before and after, its training curves, and any signs of gaming."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -29,21 +30,23 @@ from supertok_rl.analysis.wording import (
 from supertok_rl.config import Config
 
 _PREFIX = "supertok/"
+_VALIDATION = "validation"
+_VALIDATION_KEY = re.compile(r"val-core/.*/acc/mean@\d+")  # verl logs one for each data source
 _SHARE = Axis(show=percent)
 # Title, axis, and the metric behind each line.
 _CURVES: list[tuple[str, Axis, dict[str, str]]] = [
-    ("Accuracy and score", _SHARE, {"Accuracy": "acc", "Score": "score"}),
+    ("Accuracy and score", _SHARE, {"Accuracy": "acc", "Score": "score", "Validation": _VALIDATION}),
     ("Steps per response", Axis(), {"All": "steps", "Right answers": "correct/steps"}),
     (
         "The reward's terms, on right answers",
         Axis(),
         {"Length": "correct/length", "Confusion": "correct/confusion", "Recovery": "correct/recovery"},
     ),
-    ("Doubt cues and recoveries per response", Axis(), {"Doubt upon doubt": "transitions", "Recoveries": "recoveries"}),
+    ("Cues per response", Axis(), {"Doubt upon doubt": "transitions", "Recoveries": "recoveries"}),
     (
         "Repeats and supertokens",
         _SHARE,
-        {"Steps that are supertokens": "supertoken_share", "Words repeated": "repeat_share"},
+        {"Supertoken steps": "supertoken_share", "Words repeated": "repeat_share"},
     ),
     (
         "Responses",
@@ -64,25 +67,27 @@ def training_section(
     comparisons = [compare_measures(surveys[0].measures, later.measures, config) for later in surveys[1:]]
     curve_signs = _signs_in_curves(metrics, config)
     content: dict[str, Any] = {"curves": _curves(metrics), "gate": gate, "checked": curve_signs is not None}
-    content["gaming"] = [f"Over training: {sign}" for sign in curve_signs or []]
+    content["gaming"] = [f"{sign} This is from the training curves." for sign in curve_signs or []]
     answer, tiles = "Unknown until the run has evaluated the policy before and after.", []
     if comparisons:
-        last, cells = comparisons[-1], list(comparisons[-1].transitions.values())
-        answer, tiles = f"{surveys[-1].name}: {comparison_sentence(last)}", _tiles(last, surveys[-1].name)
+        last = comparisons[-1]
+        answer, tiles = comparison_sentence(last, f"{surveys[-1].name}, "), _tiles(last, surveys[-1].name)
         content |= {
             "checked": content["checked"] or last.overall.length.change.bounded,
             "gaming": [*last.gaming, *content["gaming"]],
             "stages": _stage_table(surveys, comparisons),
-            "tables": [*(benchmark_tables(last) if len(last.benchmarks) > 1 else []), habit_table(last)],
+            "tables": [
+                *(benchmark_tables(last) if len(last.benchmarks) > 1 else []),
+                habit_table(last, surveys[0].name, surveys[-1].name),
+            ],
             "notes": last.notes,
             "matrices": [
-                share_matrix(surveys[0].name, [cell.base for cell in cells]),
-                share_matrix(surveys[-1].name, [cell.new for cell in cells]),
-                shift_matrix(cells),
+                share_matrix(surveys[0].name, [cell.base for cell in last.transitions.values()]),
+                *map(shift_matrix, (survey.name for survey in surveys[1:]), comparisons),
             ],
         }
     if content["gaming"]:
-        answer += f" Look at the {counted(len(content['gaming']), 'sign')} of gaming before trusting this."
+        answer += " Read the signs of gaming before trusting this."
     return Section("training", "Before and after", "Did the training work?", answer, content, tiles)
 
 
@@ -121,10 +126,15 @@ def _stage_table(surveys: list[Survey], comparisons: list[Comparison]) -> Table:
 
 
 def _metric(metrics: dict[int, dict[str, Any]], name: str) -> Floats:
-    values = (row.get(_PREFIX + name) for row in metrics.values())
+    values = (_validation(row) if name == _VALIDATION else row.get(_PREFIX + name) for row in metrics.values())
     found = np.array([value if isinstance(value, int | float) else np.nan for value in values], dtype=float)
     # A step with no right answer logs 0 for their means.
     return np.where(_metric(metrics, "acc") == 0, np.nan, found) if name.startswith("correct/") else found
+
+
+def _validation(row: dict[str, Any]) -> float | None:
+    found = [value for key, value in row.items() if _VALIDATION_KEY.fullmatch(key) and isinstance(value, int | float)]
+    return sum(found) / len(found) if found else None
 
 
 def _curves(metrics: dict[int, dict[str, Any]]) -> list[Chart]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from supertok_rl.analysis.compare import Comparison
 from supertok_rl.analysis.evidence import CLAIMS, Evidence, claim_verdict
 from supertok_rl.analysis.measures import Measures
 from supertok_rl.analysis.page.charts import BLUE, INK, VERMILION
 from supertok_rl.analysis.page.parts import Section
 from supertok_rl.analysis.stats.intervals import Interval
-from supertok_rl.analysis.stats.paired import Change
 from supertok_rl.analysis.wording import NOTHING, points, share, with_bounds
 
 _FULL_SHARE = 0.6  # where each scale reaches its darkest
@@ -50,10 +50,10 @@ def share_matrix(title: str, chances: list[float]) -> Matrix:
     return Matrix(title, "The chance, in %, that the row's move is followed by the column's.", cells)
 
 
-def shift_matrix(changes: list[Change]) -> Matrix:
+def shift_matrix(stage: str, comparison: Comparison) -> Matrix:
     cells = [
         Cell(
-            f"{100 * shift.estimate:+z.0f}",
+            f"{100 * shift.estimate:z.0f}",
             f"{with_bounds(shift, points)} points",
             VERMILION if shift.estimate < 0 else BLUE,
             min(abs(shift.estimate) / _FULL_SHIFT, 1),
@@ -61,9 +61,11 @@ def shift_matrix(changes: list[Change]) -> Matrix:
         )
         if math.isfinite((shift := change.change).estimate)
         else Cell()
-        for change in changes
+        for change in comparison.transitions.values()
     ]
-    return Matrix("Change", "In points. Boxed where the interval leaves out 0; hover for it.", cells)
+    return Matrix(
+        f"{stage}: change", "In points since before. Boxed where the interval leaves out 0; hover for it.", cells
+    )
 
 
 def transitions_section(measures: Measures, pooled: Evidence, within: Evidence) -> Section:

@@ -49,8 +49,9 @@ def _answer(groups: list[Group]) -> str:
         for count in ("repeated", "cycle_words")
     )
     places = [_PLACES.get(name, f" {name[:1].lower()}{name[1:]}") if len(groups) > 1 else "" for name, _, _ in groups]
+    repeats[0] += " of the thinking"
     by_place = listed([figure + place for figure, place in zip(repeats, places, strict=True)])
-    return f"Of the thinking, {by_place} is said over again. Confusion cycles cover {listed(cycles)}."
+    return f"Repeats take {by_place}. Confusion cycles cover {listed(cycles)}."
 
 
 def _tiles(measures: Measures) -> list[Tile]:

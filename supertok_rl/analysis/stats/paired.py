@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from supertok_rl.analysis.stats.intervals import (
+    MIN_PROBLEMS,
     Bootstrap,
     Floats,
     Interval,
@@ -87,9 +88,12 @@ def mean(rollouts: RolloutsLike, bootstrap: Bootstrap = DEFAULT) -> Interval:
     return Interval.around(side.level[0], _half_widths([(side, np.ones(1))], bootstrap)[0])
 
 
-def differences(base: RolloutsLike, new: RolloutsLike, bootstrap: Bootstrap = DEFAULT) -> list[Change]:
+def differences(
+    base: RolloutsLike, new: RolloutsLike, bootstrap: Bootstrap = DEFAULT, least_variance: Floats | float = 0.0
+) -> list[Change]:
     """New less base, for each column, on the problems that both have."""
-    return _differences(*_sides(base, new), bootstrap)
+    before, after = _sides(base, new)
+    return _differences(before, after, bootstrap, least_variance)
 
 
 def difference(base: RolloutsLike, new: RolloutsLike, bootstrap: Bootstrap = DEFAULT) -> Change:
@@ -145,6 +149,7 @@ class _Side:
         influence = (cell_values - self.level * cell_per) / total_per
         by_problem = sum_by(cell_problem, influence)
         self.per_problem = by_problem * size
+        self.measurable = (sum_by(cell_problem, cell_per) > 0).sum(axis=0) >= MIN_PROBLEMS
 
         # A problem that only one seed saw tells nothing of how seeds differ, and departs from itself by zero.
         departure = (influence - by_problem[cell_problem] / seeds_of_problem) * np.sqrt(
@@ -173,7 +178,7 @@ def _sides(*given: RolloutsLike) -> list[_Side]:
     return [_Side(side, shared) for side in sides]
 
 
-def _differences(base: _Side, new: _Side, bootstrap: Bootstrap, least_variance: float = 0.0) -> list[Change]:
+def _differences(base: _Side, new: _Side, bootstrap: Bootstrap, least_variance: Floats | float = 0.0) -> list[Change]:
     ones = np.ones_like(base.level)
     half_widths = _half_widths([(base, -ones), (new, ones)], bootstrap, least_variance)
     return [
@@ -182,7 +187,9 @@ def _differences(base: _Side, new: _Side, bootstrap: Bootstrap, least_variance: 
     ]
 
 
-def _half_widths(terms: list[tuple[_Side, Floats]], bootstrap: Bootstrap, least_variance: float = 0.0) -> Floats:
+def _half_widths(
+    terms: list[tuple[_Side, Floats]], bootstrap: Bootstrap, least_variance: Floats | float = 0.0
+) -> Floats:
     """For a weighted sum of the sides' means."""
     variance, reach = bootstrap.spread(np.sum([side.per_problem * weight for side, weight in terms], 0), least_variance)
     seed_variances = np.array([side.seed_variance * weight**2 for side, weight in terms])
@@ -196,4 +203,5 @@ def _half_widths(terms: list[tuple[_Side, Floats]], bootstrap: Bootstrap, least_
     # the problems' critical value it leaves intervals too wide, and at the seeds' too narrow; their product covers.
     counted_twice = np.sum([side.rollout_variance * weight**2 for side, weight in terms], axis=0)
     from_seeds = np.maximum(seed_reach**2 * seed_variance - seed_reach * reach * counted_twice, 0)
-    return np.sqrt(reach**2 * variance + from_seeds)
+    measurable = np.all([side.measurable for side, _ in terms], axis=0)
+    return np.where(measurable, np.sqrt(reach**2 * variance + from_seeds), np.nan)
