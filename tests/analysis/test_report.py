@@ -40,18 +40,21 @@ def report(tmp_path):
 
 def test_it_says_when_signals_are_no_better_than_length(report):
     page = report(evaluation(30))
-    assert "Over all traces the signals are no better than length" in page.text
+    assert "Over all traces, the signals are no better than length" in page.text
     assert "GRPO compares, the signals are no better than length" in page.text
 
 
-def test_it_names_a_signal_that_beats_length(report):
+@pytest.mark.parametrize(
+    ("loops_when", "says"), [(False, r"length \(AUC 0\.[345].*?\) is beaten by repeats"), (True, "marked by repeats")]
+)
+def test_it_names_a_signal_that_beats_length_or_points_the_other_way(report, loops_when, says):
     random_ = random.Random(0)
 
     def padded(trace):
-        extra = f" {novel(random_, 200)}"[: len(LOOP) * 6] if trace.correct else LOOP * 6
+        extra = LOOP * 6 if trace.correct == loops_when else f" {novel(random_, 200)}"[: len(LOOP) * 6]
         return replace(trace, response=trace.response.replace("</think>", extra + "</think>"))
 
-    assert re.search(r"length \(AUC 0\.[345].*?\) is beaten by repeats", report(map(padded, evaluation(30))).text)
+    assert re.search(says, report(map(padded, evaluation(30))).text)
 
 
 @pytest.mark.parametrize(("loops", "verdict"), [((1, 9), "holds"), ((9, 1), "reversed"), ((4, 4), "unclear")])
@@ -123,6 +126,11 @@ def test_minings_plots_are_shown(report, run, tmp_path):
     page = report(traces[:3], tokenizer=run / "base", vocab=tmp_path / "vocab")
     assert f"they remove {summary['held_out']['savings']['entropy']['removed']:.1%}" in page.text
     assert "Structural and organic tokens" in page.text
+
+
+def test_problems_are_named_by_what_sets_their_prompts_apart(report):
+    traces = [Trace("Fine.", "You are a helpful assistant. " * 5 + question) for question in ("Add 2.", "Halve 8.")]
+    assert {row["problem"] for row in report(traces).traces} == {"Add 2.", "Halve 8."}
 
 
 def test_a_sample_is_balanced_keeps_the_worst_trace_and_is_declared(report):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os.path import commonprefix
 from pathlib import PurePath
 from typing import Any
 
@@ -43,8 +44,11 @@ def embed(surveys: list[Survey], config: Config) -> Embedded:
         measures, kept = survey.measures, []
         rivals = measures.policy_problems
         advantages, group_sizes = batch_advantages(measures.scores, rivals, config), Counter(rivals)
-        for pick in survey.picks()[:most]:
+        picks = survey.picks()[:most]
+        preamble = _shared_preamble({pick.trace.prompt for pick in picks if pick.trace.prompt})
+        for pick in picks:
             row = _row(pick, survey)
+            row["problem"] = _problem_name(pick.trace, preamble)
             row["group"] = groups.setdefault(measures.problems[pick.index], len(groups))
             row["score"], row["why"] = _explained(pick, survey, advantages[pick.index], group_sizes[rivals[pick.index]])
             if len(encoded := _script_safe(row)) <= room:
@@ -58,6 +62,16 @@ def embed(surveys: list[Survey], config: Config) -> Embedded:
         [survey.name for survey in surveys],
         any(survey.measures.table is not None for survey in surveys),
     )
+
+
+def _shared_preamble(prompts: set[str]) -> str:
+    """A chat template's system turn, say, which would give every problem the same name."""
+    return commonprefix(list(prompts)).rpartition(" ")[0] if len(prompts) > 1 else ""
+
+
+def _problem_name(trace: Trace, preamble: str) -> str:
+    name = trace.problem_id or (trace.prompt or "no prompt").removeprefix(preamble)
+    return _whole(" ".join(name[:_NAME_CHARACTERS].split())) + "…" * (len(name) > _NAME_CHARACTERS)
 
 
 def _script_safe(row: dict[str, Any]) -> bytes:
@@ -85,7 +99,6 @@ def _row(pick: Pick, survey: Survey) -> dict[str, Any]:
     repeats = [span for span in annotation.repeats if span.end - span.start >= _LEAST_REPEAT_CHARACTERS]
     return {
         "stage": survey.name,
-        "problem": _whole(" ".join((trace.problem_id or trace.prompt or "no prompt")[:_NAME_CHARACTERS].split())),
         "about": _whole(" · ".join(part[:200] for part in about if part)),
         "correct": trace.correct,
         "random": pick.draw is not None,

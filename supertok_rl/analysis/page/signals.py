@@ -13,6 +13,7 @@ from supertok_rl.analysis.stats.outcomes import Prediction
 from supertok_rl.analysis.wording import listed, with_bounds
 
 BEATS_LENGTH = "better than length"
+BACKWARDS = "points the other way"
 NO_BETTER = "no better than length"
 
 
@@ -50,7 +51,7 @@ def signals_section(survey: Survey, pooled: Evidence, within: Evidence) -> Secti
     overall, inside = (evidence.outcomes.predictions(values) for evidence in (pooled, within))
     scopes = [("Over all traces", overall)]
     if within.outcomes.comparable:
-        scopes.append((f"Within a problem ({within.outcomes.problems:,} with both outcomes)", inside))
+        scopes.append((f"Within a problem ({within.outcomes.problems:,} mixed groups)", inside))
     ends = [value for _, found in scopes for one in found for value in (one.auc.estimate, one.auc.low, one.auc.high)]
     content = {
         "span": (min(np.floor(10 * np.nanmin(ends)) / 10, 0.3), max(np.ceil(10 * np.nanmax(ends)) / 10, 0.7)),
@@ -68,12 +69,12 @@ def signals_section(survey: Survey, pooled: Evidence, within: Evidence) -> Secti
             f"GRPO compares rollouts of one problem. To judge that takes {MIN_PROBLEMS} problems that one model got "
             f"both right and wrong, and these traces have {within.outcomes.problems or 'none'}."
         )
-    return Section("signals", "Signals", question, f"{_sentence('Over all traces', overall)} {second}", content)
+    return Section("signals", "Signals", question, f"{_sentence('Over all traces,', overall)} {second}", content)
 
 
 def _why_not(survey: Survey) -> str:
     if not survey.measures.graded.any():
-        return "Unknown: no trace is graded. Give each a `correct` or a `ground_truth`."
+        return "Unknown: no trace is graded. Give each a correct or a ground_truth field."
     outcome = "right" if "Right" in survey.measures.classes else "wrong"
     return f"Unknown: every graded trace is {outcome}, and it takes both kinds."
 
@@ -84,7 +85,7 @@ def _verdict(prediction: Prediction, row: int) -> tuple[str, str]:
         return "too few problems", ""
     direction = prediction.auc.side_of(0.5)
     if direction < 0:
-        return ("wrong ones are shorter" if row == 0 else "points the other way"), "bad"
+        return ("wrong ones are shorter" if row == 0 else BACKWARDS), "bad"
     if row == 0:
         return "wrong ones are longer" if direction else "no better than chance", ""
     return (BEATS_LENGTH, "good") if direction and prediction.over_reference.side_of(0) > 0 else (NO_BETTER, "")
@@ -95,7 +96,13 @@ def _sentence(scope: str, predictions: list[Prediction]) -> str:
         return f"It takes right and wrong answers to at least {MIN_PROBLEMS} problems each to tell."
     verdicts = [(signal.name.lower(), _verdict(predictions[row], row)[0]) for row, signal in enumerate(SIGNALS)]
     length = f"length (AUC {with_bounds(predictions[0].auc, '{:.2f}'.format)})"
-    if better := [name for name, verdict in verdicts if verdict == BEATS_LENGTH]:
-        rest = "; the rest are no better than length" if len(better) < len(SIGNALS) - 1 else ""
-        return f"{scope} {length} is beaten by {listed(better)}{rest}."
-    return f"{scope} the signals are no better than {length}."
+    better, backwards = (
+        [name for name, found in verdicts if found == verdict] for verdict in (BEATS_LENGTH, BACKWARDS)
+    )
+    rest = " other" if better or backwards else ""
+    findings = [f"{length} is beaten by {listed(better)}"] if better else []
+    if backwards:
+        findings.append(f"right answers, not wrong ones, are marked by {listed(backwards)}")
+    if len(better) + len(backwards) < len(SIGNALS) - 1:
+        findings.append(f"the{rest} signals are no better than {'length' if better else length}")
+    return f"{scope} {'; '.join(findings)}."

@@ -41,8 +41,8 @@ def stops_section(survey: Survey) -> Section:
     content = {
         "chart": chart("Characters saved", series, *axes, size=(620, 270)),
         "table": Table(
-            "At equal cost",
-            [f"{whom} cut, at most", "threshold", "detector saves", "cap saves"],
+            f"Saved, by the share of {whom} cut",
+            ["cut", "threshold", "detector", "cap"],
             [
                 [percent(most), _setting(ours, most), *map(share, (ours.saved_at(most), cap.saved_at(most)))]
                 for most in _BUDGETS

@@ -71,9 +71,12 @@ def shift_matrix(stage: str, comparison: Comparison) -> Matrix:
 def transitions_section(measures: Measures, pooled: Evidence, within: Evidence) -> Section:
     question = "Do right and wrong traces move differently?"
     classes = {name: mask for name, mask in measures.classes.items() if name != "Not graded"} or measures.classes
-    matrices = [share_matrix(f"{name} traces", _chances(measures, mask)) for name, mask in classes.items()]
+    matrices = [
+        share_matrix(f"{name if measures.graded.any() else 'All'} traces", _chances(measures, mask))
+        for name, mask in classes.items()
+    ]
     if not pooled.outcomes.comparable:
-        answer = "Unknown without both right and wrong traces. This is how these traces move."
+        answer = "Unknown without both right and wrong traces."
         return Section("transitions", "Transitions", question, answer, {"matrices": matrices})
     scopes = {"Over all traces": pooled} | ({"Within a problem": within} if within.outcomes.comparable else {})
     ratios = {name: evidence.transition_ratios() for name, evidence in scopes.items()}
