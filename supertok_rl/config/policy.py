@@ -12,7 +12,7 @@ class ExtendConfig:
     init: str = "distill"  # distill; or mean, the paper's average of the parts' rows
     traces: int = 2000  # the most traces to sample from
     contexts: int = 12  # snippets in which each supertoken is seen while its input row is distilled
-    depth: float = 0.34  # the share of the layers after which hidden states are matched
+    depth: float = 0.4  # the share of the layers after which hidden states are matched
     learning_rate: float = 0.25  # of the input rows, as a share of a typical embedding entry
     batch_size: int = 8  # snippets per step
     head_tokens: int | None = None  # positions that the output rows are fitted on; unset is 100 per supertoken

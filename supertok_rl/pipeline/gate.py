@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from supertok_rl.policy.examples import TraceSource
     from supertok_rl.policy.measures import Fit
 
-# A check fails only when it is this many standard errors past its limit, and needs this many problems to say so.
-STANDARD_ERRORS = 3.0
-LEAST_PROBLEMS = 4
+LEAST_PROBLEMS = 4  # with fewer, nothing can be told from noise
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,11 @@ class Estimate:
     value: float
     error: float | None  # the standard error over problems; None if there are too few
     problems: int
+
+    @property
+    def margin(self) -> float:
+        """How far past a limit noise may carry it: three standard errors, and more where the error itself is rough."""
+        return np.inf if self.error is None else (3 + 8 / (self.problems - 1)) * self.error
 
 
 @dataclass(frozen=True)
@@ -142,8 +145,7 @@ def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
         if (found := measures.get(name)) is None or low <= found.value <= high:
             continue
         sentence = f"{finding.format(found.value)}, past gate.{key}={getattr(limits, key)}"
-        margin = np.inf if found.error is None else STANDARD_ERRORS * found.error
-        if low - margin <= found.value <= high + margin:
+        if low - found.margin <= found.value <= high + found.margin:
             result.warnings.append(f"{sentence}, but {found.problems} problems cannot tell that from noise.")
         else:
             result.failures.append(f"{sentence}. {fix}.")

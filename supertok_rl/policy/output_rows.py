@@ -60,8 +60,8 @@ def fit_output_rows(
     bias = 0.0
     if head.bias is not None:
         bias = head.bias[new] = head.bias[firsts]
-    whitening, constant = _geometry(seen.states)
-    constant = constant * 0.01 / finish_logits(model, torch.tensor(0.01))  # so that it adds 1 after any scaling
+    scale = float(finish_logits(model, torch.tensor(0.01))) / 0.01  # the priors are about the finished logits
+    whitening, constant = (part / scale for part in _geometry(seen.states))
     offsets = torch.tensor(np.log(rates)).to(first_rows)[:, None]
 
     # Every unknown has a standard normal prior, which also conditions the problem well.
