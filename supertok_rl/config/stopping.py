@@ -37,8 +37,8 @@ class GenerateConfig:
 @dataclass
 class StoppingConfig:
     mode: str = "stop"  # stop; shadow, which only logs what it would stop; or none
-    threshold: float = 0.53  # the staleness at which it fires; `calibrate` sets it for a model
-    window: int = 200  # staleness is a fading mean over about this many words
+    threshold: float = 0.65  # the staleness at which it fires; `calibrate` sets it for a model
+    window: int = 400  # staleness is a fading mean over about this many words
     template_share: float = 0.7  # the weight of repeats in which the numbers change, against that of reworded ones
     doubt_weight: float = 0.25  # a stale word counts this much more in a doubt move
     min_words: int = 0  # never fire before this many words

@@ -5,8 +5,6 @@ import torch
 
 from supertok_rl.sampling.request import Request
 
-_LIKELY_NUCLEUS = 256
-
 
 def uniform_draws(seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Output number `position` of the SplitMix64 generator started at `seed`, in [0, 1).
@@ -42,15 +40,7 @@ def _truncate(logits: torch.Tensor, top_k: int, top_p: float) -> torch.Tensor:
     if top_p >= 1:
         return logits
     probabilities = logits.softmax(-1)
-    # Sorting a whole vocabulary costs as much as a small model's forward pass, and few rows need it.
-    floor, reached = _nucleus_floor(probabilities, min(_LIKELY_NUCLEUS, vocabulary), top_p)
-    if not reached.all():
-        floor[~reached] = _nucleus_floor(probabilities[~reached], vocabulary, top_p)[0]
-    return logits.masked_fill(probabilities < floor, -torch.inf)
-
-
-def _nucleus_floor(probabilities: torch.Tensor, candidates: int, top_p: float) -> tuple[torch.Tensor, torch.Tensor]:
-    """The least probability in each row's nucleus, and whether the likeliest `candidates` hold all of it."""
-    likeliest = probabilities.topk(candidates).values
-    short = (likeliest.cumsum(-1) < top_p).sum(-1, keepdim=True)
-    return likeliest.gather(1, short.clamp(max=candidates - 1)), short[:, 0] < candidates
+    # On a CPU, numpy sorts ten times faster than torch.
+    rising = torch.from_numpy(np.sort(probabilities.numpy())) if logits.is_cpu else probabilities.sort().values
+    dropped = (rising.cumsum(-1) <= 1 - top_p).sum(-1, keepdim=True).clamp_(max=vocabulary - 1)
+    return logits.masked_fill(probabilities < rising.gather(1, dropped), -torch.inf)

@@ -63,24 +63,28 @@ class Response:
 
 def force_stops(detector: Detector, responses: Mapping[int, Response], logits: torch.Tensor) -> torch.Tensor:
     """Read each row's new ids in one call, and leave the rows that must close their thinking a single choice."""
-    owners, ids = [], []
-    for response in responses.values():
+    rows, slots, ids, stopped = [], [], [], []
+    for row, response in responses.items():
         known, seen = response.ids, response.seen
-        if len(known) == seen + 1 and (token := known[seen]) >= 0:  # nearly always, and several times quicker
+        if response.stop and len(known) >= seen:
+            response.seen = len(known)
+            stopped.append(row)
+        elif len(known) == seen + 1 and known[seen] >= 0:  # nearly always, and several times quicker than `unseen`
             response.seen = seen + 1
-            owners.append(response)
-            ids.append(token)
+            rows.append(row)
+            slots.append(response.slot)
+            ids.append(known[seen])
         else:
             fresh = response.unseen()
-            owners += [response] * len(fresh)
+            rows += [row] * len(fresh)
+            slots += [response.slot] * len(fresh)
             ids += fresh
-    ended = detector.advance(np.array([owner.slot for owner in owners], np.int64), np.array(ids, np.int64))
-    for index in np.flatnonzero(ended):
-        owners[index].note_end()
+    for index in np.flatnonzero(detector.advance(np.array(slots, np.int64), np.array(ids, np.int64))):
+        responses[rows[index]].note_end()
+        stopped.append(rows[index])
 
-    stopped = ((row, response.forced_id()) for row, response in responses.items() if response.stop)
-    if forced := {row: token for row, token in stopped if token is not None}:
-        rows, tokens = torch.tensor([list(forced), list(forced.values())], device=logits.device)
-        logits[rows] = -torch.inf
-        logits[rows, tokens] = 0
+    if forced := {row: token for row in stopped if (token := responses[row].forced_id()) is not None}:
+        forced_rows, tokens = torch.tensor([list(forced), list(forced.values())], device=logits.device)
+        logits[forced_rows] = -torch.inf
+        logits[forced_rows, tokens] = 0
     return logits

@@ -50,25 +50,22 @@ async def roll_out(
     """
     rollout = Rollout()
 
-    async def extend_to(length: int) -> None:
-        while not rollout.finished and (wanted := length - len(rollout.ids)) > 0:
-            chunk = await generate([*prompt_ids, *rollout.ids], wanted)
-            _append(rollout, chunk, wanted, eos_ids)
+    async def extend(wanted: int) -> None:
+        _append(rollout, await generate([*prompt_ids, *rollout.ids], wanted), wanted, eos_ids)
 
-    if detector is None or detector.settings.mode == "none":
-        await extend_to(max_tokens)
-        return rollout
-
-    acting, stream = detector.settings.mode == "stop", detector.stream(prompt_ids, max_tokens=max_tokens)
-    while stream.watching and not rollout.finished and (seen := len(rollout.ids)) < max_tokens:
-        await extend_to(min(seen + detector.settings.chunk_tokens, max_tokens) if acting else max_tokens)
-        stream.push(rollout.ids[seen:])
-    if stream.stop_at is not None:
-        rollout.stop = Stop(stream.stop_at, str(stream.reason))
-        if acting:
-            rollout.force(stream.stop_at, stream.closing_ids)
-            max_tokens = min(max_tokens, len(rollout.ids) + detector.answer_limit(max_tokens))
-    await extend_to(max_tokens)
+    if detector is not None and detector.settings.mode != "none":
+        acting, stream = detector.settings.mode == "stop", detector.stream(prompt_ids, max_tokens=max_tokens)
+        chunk_tokens = detector.settings.chunk_tokens if acting else max_tokens
+        while stream.watching and not rollout.finished and (seen := len(rollout.ids)) < max_tokens:
+            await extend(min(chunk_tokens, max_tokens - seen))
+            stream.push(rollout.ids[seen:])
+        if stream.stop_at is not None:
+            rollout.stop = Stop(stream.stop_at, str(stream.reason))
+            if acting:
+                rollout.force(stream.stop_at, stream.closing_ids)
+                max_tokens = min(max_tokens, len(rollout.ids) + detector.answer_limit(max_tokens))
+    while not rollout.finished and len(rollout.ids) < max_tokens:
+        await extend(max_tokens - len(rollout.ids))
     return rollout
 
 

@@ -17,7 +17,7 @@ from supertok_rl.sampling.request import Chunk, Request
 from supertok_rl.sampling.transformers_engine import TransformersEngine
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
-_SLICE_TOKENS = 512
+_SLICE_TOKENS = 128
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,39 @@
+"""Text that loops and text that does not, and a model that writes whichever it is given."""
+
+from random import Random
+
+DOUBT = "Wait, maybe the sum is wrong, so I am not sure about the total here. "
+CHANT = "The north gate opens onto the long road by the river. "
+ANSWER = "The final answer is \\boxed{42}."
+
+
+def fresh_text(words, seed=0):
+    random = Random(seed)
+    made_up = ("".join(random.choices("bcdfgklmprstaeiou", k=random.randint(3, 7))) for _ in range(words))
+    return "".join(word + (". " if index % 9 == 8 else " ") for index, word in enumerate(made_up))
+
+
+def looping_text(loop=DOUBT, rounds=70, seed=0):
+    return fresh_text(30, seed) + "\n\n" + loop * rounds
+
+
+class Script:
+    """Says its thinking to the end and then answers, or answers at once when its thinking is closed for it."""
+
+    def __init__(self, tokenizer, thinking, answer=ANSWER, closing="\n</think>\n\n"):
+        self.closing = tokenizer.encode(closing)
+        self.answer = [*tokenizer.encode(answer), tokenizer.eos_id]
+        self.thinking = tokenizer.encode(thinking)
+        self.unstopped = self.thinking + self.closing + self.answer
+
+    def next_id(self, written):
+        """What follows the ids of the response so far."""
+        if written == self.unstopped[: len(written)]:
+            return self.unstopped[len(written)]
+        starts = range(len(written) - len(self.closing), -1, -1)
+        closed_at = next((at for at in starts if written[at : at + len(self.closing)] == self.closing), None)
+        # In the middle of a forced closing it would rather go on thinking.
+        return self.thinking[0] if closed_at is None else self.stopped_at(closed_at)[len(written)]
+
+    def stopped_at(self, tokens):
+        return self.thinking[:tokens] + self.closing + self.answer
