@@ -90,14 +90,19 @@ def mine_and_summarize(
         voting, held_out, surprisal = add_surprisal(
             without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
         )
+        say(f"Choosing phrases on {sample.tokens:,} tokens.")
         ranked, sizes = _run_both_rules(sample, voting, base, settings, surprisal.budget_bits)
+        follows_data = settings.rule == "entropy" and not settings.size
         phrases = ranked[settings.rule][: sizes[settings.rule]]
-        if not phrases:
+        counts = _counted(phrases, corpus, settings.workers, settings.min_count if follows_data else 0)
+        if follows_data:
+            ranked["entropy"], sizes["entropy"] = list(counts), len(counts)
+        if not counts:
             raise InputError(
                 f"No phrase recurs often enough in {sample.tokens:,} tokens of {len(sample.traces):,} traces. "
                 "Mine more traces, lower mining.min_count, or raise mining.bits_budget."
             )
-        table = _table(phrases, voting, corpus, base, config)
+        table = _table(counts, voting, base, config)
     summary = {
         "format": 1,
         "rule": settings.rule,
@@ -149,20 +154,27 @@ def _run_both_rules(
     return {"entropy": ours, "paper": baseline}, {"entropy": len(ours), "paper": min(paper_size, len(baseline))}
 
 
-def _table(
-    phrases: list[Phrase], voting: Sample, corpus: Corpus, tokenizer: BaseTokenizer, config: Config
-) -> Supertokens:
+def _counted(phrases: list[Phrase], corpus: Corpus, workers: int | None, min_count: int) -> dict[Phrase, int]:
+    """Each phrase's uses in all the mined traces, less the phrases under `min_count`.
+
+    Those are few: next to a loop that was cut out of the sample, a phrase can have uses that it otherwise lacks.
+    """
     trie = build_trie(phrases)
 
     def count_uses(ids: np.ndarray) -> np.ndarray:
         return np.bincount(shortest_parse(*trie, ids)[1] + 1, minlength=len(phrases) + 1)[1:]
 
     counts = np.zeros(len(phrases), np.int64)
-    for uses in track(ordered_map(count_uses, corpus.mined_chunks(), config.mining.workers), "Counting, in millions"):
+    for uses in track(ordered_map(count_uses, corpus.mined_chunks(), workers), "Counting, in millions of tokens"):
         counts += uses
-    usage = measure_usage(phrases, voting, config.mining.workers)
+    kept = {phrase: count for phrase, count in zip(phrases, counts.tolist(), strict=True) if count >= min_count}
+    return kept if len(kept) == len(phrases) else _counted(list(kept), corpus, workers, min_count)
+
+
+def _table(counts: dict[Phrase, int], voting: Sample, tokenizer: BaseTokenizer, config: Config) -> Supertokens:
+    usage = measure_usage(list(counts), voting, config.mining.workers)
     entries = []
-    for ids, count, bits, seen in zip(phrases, counts.tolist(), usage.hidden_bits.tolist(), usage.uses, strict=True):
+    for (ids, count), bits, seen in zip(counts.items(), usage.hidden_bits.tolist(), usage.uses, strict=True):
         text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()
         entries.append(
             Supertoken(ids, text, categorize(text, config.moves.cues), count, round(bits, 3) if seen else None)

@@ -23,8 +23,8 @@ WALL = -1  # stands between traces, and in place of tokens that no phrase may ho
 
 _BATCH_CHARACTERS = 400_000
 _CHUNK_TOKENS = 1 << 20
-# With fewer problems than this, capping each one's votes would leave nothing, so traces vote instead.
-_MIN_VOTING_PROBLEMS = 10
+# With fewer problems than this, none can be spared for measuring, and capping each one's votes would leave nothing.
+_MIN_PROBLEMS = 10
 _NOTHING = np.empty(0, np.int32)
 
 
@@ -91,6 +91,9 @@ class Corpus:
         self.held_out = np.array(self._held_out, bool)
         if self.held_out.all():  # mining comes before measuring
             self.held_out[:] = False
+        problems = np.array(self._problems)
+        if self._config.mining.held_out and not self.held_out.any() and len(np.unique(problems)) >= _MIN_PROBLEMS:
+            self.held_out = problems == problems.min()  # by chance the split took none
 
     def describe(self, held_out: bool) -> dict[str, int]:
         side = self.held_out == held_out
@@ -108,7 +111,7 @@ class Corpus:
 
         bounds = 1 + offsets_of(self.lengths[drawn] + 1)
         voter_ends = bounds[1:][np.append(problems[1:] != problems[:-1], True)[: len(drawn)]]
-        if len(voter_ends) < _MIN_VOTING_PROBLEMS:
+        if len(voter_ends) < _MIN_PROBLEMS:  # traces vote instead
             voter_ends = bounds[1:]
         sample = Sample(
             np.full(bounds[-1], WALL, np.int32), np.full(bounds[-1], np.nan, np.float32), drawn, bounds[1:], voter_ends

@@ -12,6 +12,7 @@ from supertok_rl.config.mining import MiningConfig
 from supertok_rl.errors import InputError
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.progress import say, track
+from supertok_rl.traces.thinking import THINK
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -100,6 +101,8 @@ class Scorer:
 
     def _context(self, question: str) -> list[int]:
         prompt = self._tokenizer.chat_prompt_ids([{"role": "user", "content": question}])
+        if THINK.opening in self._tokenizer.added_tokens and not self._tokenizer.opens_thinking:
+            prompt.append(self._tokenizer.added_tokens[THINK.opening])  # or it would judge thinking as an answer
         return prompt[-min(_MAX_PROMPT_TOKENS, self._max_length // 2) :]
 
     @torch.inference_mode()

@@ -99,7 +99,7 @@ class BaseTokenizer:
         self.added_tokens = {token["content"]: token_id for token_id, token in self._added.items()}
         self.special_ids = frozenset(token_id for token_id, token in self._added.items() if token.get("special"))
         named_ids = {key: self.added_tokens[text] for key, text in self._named.items()}
-        self.eos_id = named_ids.get("eos_token")
+        self.eos_id = named_ids.get("eos_token", next(iter(source.stop_ids), None))
         self.eos_ids = frozenset(source.stop_ids if self.eos_id is None else [self.eos_id, *source.stop_ids])
         self.pad_id = named_ids.get("pad_token", self.eos_id)
 

@@ -27,7 +27,7 @@ def total_bits(scorer, traces):
     """One trace at a time, with no batching."""
     model, tokenizer, total = AutoModelForCausalLM.from_pretrained(scorer), load_tokenizer(scorer), 0.0
     for trace in traces:
-        prompt = tokenizer.chat_prompt_ids([{"role": "user", "content": trace.prompt}])
+        prompt = tokenizer.chat_prompt_ids([{"role": "user", "content": trace.prompt}]) + tokenizer.encode("<think>")
         ids = tokenizer.encode(trace.response)
         with torch.no_grad():
             loss = model(torch.tensor([prompt + ids]), labels=torch.tensor([[-100] * len(prompt) + ids])).loss

@@ -168,6 +168,19 @@ def test_held_out_problems_have_no_say(mined, prose):
     assert summary["held_out"]["savings"]["entropy"]["removed"] == 0
 
 
+def test_savings_are_measured_even_where_the_split_takes_no_problem(mined, prose):
+    assert mined(prose, held_out=1e-9)[1]["data"]["held_out"]["problems"] == 1
+    assert mined(prose, held_out=0)[1]["held_out"] is None
+
+
+def test_a_phrase_used_only_where_a_repeat_was_cut_is_dropped(mined, prose_tokenizer):
+    refrain = "".join(chr(code) for code in (*range(0x3A, 0x3C), *range(0x21, 0x30), *range(0x5B, 0x61))) + "QZXJKVYUPB"
+    traces = [Trace(f"{refrain}GMNORDEF {row} " * 4, problem_id=str(row)) for row in range(20)]
+    table, summary = mined(traces, bits_budget=None, max_ids=64)
+    assert summary["rare_supertokens"] == 0
+    assert min(entry.count for entry in table) >= 6
+
+
 def test_counts_and_summary_match_a_recount(mined, prose, prose_tokenizer):
     traces = with_logprobs(prose, prose_tokenizer, [" check", " total"])
     table, summary = mined(traces, held_out=0.3, sample_tokens=10_000)
