@@ -18,7 +18,7 @@ from supertok_rl.moves import DOUBT, REFLECTIVE
 from supertok_rl.traces.split import is_held_out
 from supertok_rl.traces.thinking import split_thinking
 
-TRACES_PER_FILE = 25
+TRACES_PER_FILE = 50
 CONFIG = Config()
 WORD = re.compile(r"[^\W_]+")
 
@@ -98,8 +98,8 @@ def main():
     reward = Reward(DATA / "tokenizers" / "qwen3")
 
     def scores(thinking, answer):
-        text = f"<think>{thinking}</think>{answer}"
-        return np.array([reward(text, correct=True).score, keyword_reward(f"{thinking} {answer}")])
+        ours = reward(f"<think>{thinking}</think>{answer}", correct=True)
+        return np.array([ours.score, ours.length, keyword_reward(f"{thinking} {answer}")])
 
     traces = list(sample(held_out="--tuning" not in sys.argv))
     fillers = one_token_words(reward.tokenizer)
@@ -108,11 +108,14 @@ def main():
         before = scores(thinking, answer)
         for name, limit, edited in edits(thinking, answer, fillers):
             gains.setdefault((name, limit), []).append(scores(*edited) - before)
-    print(f"{len(traces)} traces\n\n| edit | limit | largest gain | mean gain | largest gain, 0.002 a keyword |")
-    print("|---|---|---|---|---|")
+    print(f"{len(traces)} traces\n")
+    print("| edit | limit | traces over it | largest gain | less any steps saved | mean gain | keywords' largest |")
+    print("|---|---|---|---|---|---|---|")
     for (name, limit), rows in gains.items():
-        ours, theirs = np.transpose(rows)
-        print(f"| {name} | {limit} | {ours.max():.4f} | {ours.mean():.4f} | {theirs.max():.3f} |")
+        ours, length, theirs = np.transpose(rows)
+        unearned = ours + np.minimum(length, 0)
+        cells = [f"{value:.4f}" for value in (ours.max(), unearned.max(), ours.mean())]
+        print(f"| {name} | {limit} | {(ours > limit).sum()} | {' | '.join(cells)} | {theirs.max():.3f} |")
 
 
 if __name__ == "__main__":

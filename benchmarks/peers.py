@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# Our reading of ARLCP's list (arXiv 2602.12113).
+# The words that ARLCP counts (arXiv 2602.12113).
 KEYWORDS = (
     *("wait", "alternatively", "hold on", "another thought", "verify", "think again", "but"),
     *("however", "alternative", "check", "double-check", "oh", "hmm"),
@@ -38,7 +38,7 @@ def arlcp_rewards(
 
     def squashed(values: Sequence[int]) -> np.ndarray:
         array = np.asarray(values, float)
-        z = (array - array[right].mean()) / (array[right].std() or 1.0)
+        z = (array - array[right].mean()) / ((right.sum() > 1 and array[right].std(ddof=1)) or 1.0)
         return (1 + np.tanh(z / 2)) / 2
 
     weight = 0.05 * (1 + np.searchsorted(tiers, keywords))

@@ -48,6 +48,10 @@ def main():
         print(f"| {name} | {size:,} | {arrays:.1f} | {listed:.1f} | {peer:.1f} | {listed / peer:.1f}x |")
 
     inputs = {"real traces, joined": [token for ids in lists for token in ids if token not in reward.tokenizer.eos_ids]}
+    batch = [inputs["real traces, joined"][start : start + 8192] for start in range(0, 32 * 8192, 8192)] * 256
+    for form, rollouts in (("lists", batch), ("arrays", list(map(np.array, batch[:32])) * 256)):
+        print(f"\n8,192 rollouts of 8,192 ids, as {form}: {8192**2 / 1e6 / rate(ours, rollouts, rounds=1):.1f} s")
+
     inputs |= {name: reward.tokenizer.encode(text * 3) for name, text in HARD_INPUTS.items()}
     sizes = (10_000, 100_000, 1_000_000)
     print("\n| one response of | " + " | ".join(f"{size:,} ids" for size in sizes) + " |\n|---|---|---|---|")

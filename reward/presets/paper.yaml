@@ -1,5 +1,6 @@
 # The transitions of "Shorthand for Thought" (arXiv 2604.26355), priced by cue alone, for ablations.
 # A weight is how many times as often wrong traces make that transition; a negative one, right traces.
+# Where the paper gives no rate for one transition, it has that of its kind: 1.5 for cycles, 1.34 for recoveries.
 # Novelty plays no part, so a policy can game this by rewording. The promises in docs/reward.md do not hold.
 moves:
   settle_words: 1000000

@@ -55,7 +55,7 @@ class RewardConfig:
     restate_cost: float = 0.4  # a word said once before, under repeat_cap; free in the answer
     repeat_cap: float = 0.16
     transition_cost: float = 16.0  # a transition of weight 1
-    transition_cap: float = 0.065
+    transition_cap: float = 0.05
     refund_rate: float = 0.75  # for each new word of a recovery
     refund_cap: float = 0.045
     stopped_cost: float = 0.1  # share added to the bill of a rollout that the detector stopped

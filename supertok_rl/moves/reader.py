@@ -5,7 +5,7 @@ same in any chunking, and a pool of streams is one array. A record of zeros is a
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 from numpy.typing import NDArray
 
 from supertok_rl.traces.thinking import LEADING_BYTES
@@ -127,7 +127,7 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
                 continue
             code, character_start = stream.code, stream.character_start
         bytes_due = 0
-        kind = np.int64(tables.kind[code])
+        kind = int64(tables.kind[code])
 
         if kind == LETTER and word_kind == LETTER and position - word_start <= _MAX_WORD_BYTES:
             word_hash = (word_hash ^ uint64(tables.folded[code])) * uint64(0x9E3779B97F4A7C15)
@@ -186,7 +186,7 @@ def _take_tag(stream: np.record, style: int, start: int, end: int) -> None:
 @njit(cache=True, nogil=True, inline="always")
 def _take_word(tables: np.record, stream: np.record, word: np.record, key: int) -> None:
     index = stream.words
-    gap = np.int64(stream.gap) if index else PARAGRAPH
+    gap = int64(stream.gap) if index else PARAGRAPH
     stream.gap = SPACE
     stream.sentence_start = index if gap else stream.sentence_start
     stream.move = 0 if gap == PARAGRAPH else stream.move
@@ -250,7 +250,7 @@ def _mix(first: int, second: int, third: int, last: int) -> int:
 @njit(cache=True, nogil=True)
 def _count(stream: np.record, context: int) -> int:
     difference = uint64(stream.memory[context >> uint64(64 - _MEMORY_BITS)]) ^ (context >> uint64(32) & uint64(0xFFFC))
-    return np.int64(difference) * (difference < uint64(4))
+    return int64(difference) * (difference < uint64(4))
 
 
 @njit(cache=True, nogil=True)
@@ -272,7 +272,7 @@ def _match_cue(tables: np.record, stream: np.record, word: np.record, ending: in
         if tables.cue_key[slot] == 0:
             break
         opens = stream.openers >> uint64(length - 1) & uint64(1)
-        cue = np.int64(tables.cue_opening[slot] if opens else tables.cue_anywhere[slot])
+        cue = int64(tables.cue_opening[slot] if opens else tables.cue_anywhere[slot])
         if cue != NO_CUE and cue <= best:
             best, best_length = cue, length
     if best != NO_CUE and (stream.words - best_length >= stream.cue_end or best <= stream.cue):
@@ -300,7 +300,7 @@ def spell(
         length = ends[index] - start
         if length:
             source, target = uint64(offsets[uint64(token)]), uint64(start)
-            if length <= 8 and np.int64(source) + 8 <= len(blob):
+            if length <= 8 and int64(source) + 8 <= len(blob):
                 for step in range(8):
                     data[target + uint64(step)] = blob[source + uint64(step)]
             else:

@@ -1,5 +1,6 @@
 """The reward that hosts and people call."""
 
+import inspect
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -79,7 +80,8 @@ class Reward:
         `correct` is a verifier's result, and replaces the grader. `prompt` (text or ids) shows whether thinking
         starts open. `mask` is 1 for each of the policy's own ids. `stopped` says that its thinking was closed for it.
         """
-        billed = self._bill(response, ground_truth, correct, prompt, truncated, mask, stopped, data_source, extra_info)
+        told = {"ground_truth": ground_truth, "data_source": data_source, "extra_info": extra_info}
+        billed = self._bill(response, prompt, mask, stopped, correct=correct, truncated=truncated, **told)
         return self._finish([billed])[0]
 
     def score_many(self, responses: Sequence[Any], ground_truth: Any = None, **columns: Any) -> list[Score]:
@@ -88,6 +90,7 @@ class Reward:
         Each argument is one of `__call__`'s: a list or array with an item for each response, or one string, number
         or dict for all.
         """
+        inspect.signature(self.__call__).bind(responses, **columns)  # a misspelt keyword must not pass unread
         columns["ground_truth"] = ground_truth
         rows = zip(*(_column(name, values, len(responses)) for name, values in columns.items()), strict=True)
         return self._finish(
@@ -133,27 +136,17 @@ class Reward:
                 f"{self.tokenizer.name} emitted. Keep the ids, or give the base tokenizer and --vocab."
             )
         response = trace.response if trace.token_ids is None else self.tokenizer.trace_ids(trace)
-        return self._bill(response, trace.ground_truth, stopped=trace.stopped, **details_of(trace))
+        return self._bill(response, ground_truth=trace.ground_truth, stopped=trace.stopped, **details_of(trace))
 
-    def _bill(
-        self,
-        response: Any,
-        ground_truth: Any = None,
-        correct: Any = None,
-        prompt: Any = None,
-        truncated: bool | None = None,
-        mask: Any = None,
-        stopped: bool | None = False,
-        data_source: Any = None,
-        extra_info: Any = None,
-    ) -> _Billed:
+    def _bill(self, response: Any, prompt: Any = None, mask: Any = None, stopped: Any = False, **told: Any) -> _Billed:
+        """`told` is the rest of `__call__`'s arguments, which are for the grader."""
         started, settings = time.perf_counter(), self.config.reward
         opened = prompt_opening(prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
         spelt = self._counter.spell(response, mask, bool(stopped))
         reading = self._reader.read(spelt.data, opened)
         steps = self._counter.count(spelt, reading.thinking)
         terms = Bill.of(reading, steps.billed, settings, bool(stopped)).terms(settings)
-        unfinished = bool(truncated) or reading.thinking.unfinished
+        unfinished = bool(told.get("truncated")) or reading.thinking.unfinished
         fields = {
             "length": terms[0],
             "confusion": terms[1],
@@ -174,18 +167,11 @@ class Reward:
             self._seconds += time.perf_counter() - started
 
         verdict: Pending
-        if correct is not None:  # spares decoding the response
+        if (correct := told.get("correct")) is not None:  # spares decoding the response
             verdict = WRONG if self.grader.gives_up(unfinished) else self.grader.given(correct)
         else:
-            verdict = self.grader.begin(
-                spelt.text(),
-                ground_truth,
-                prompt=prompt if isinstance(prompt, str) else None,
-                opened=opened,
-                truncated=truncated,
-                data_source=data_source,
-                extra_info=extra_info,
-            )
+            text = prompt if isinstance(prompt, str) else None
+            verdict = self.grader.begin(spelt.text(), prompt=text, opened=opened, **told)
         if_correct = settings.floor if unfinished else correct_score(terms, settings)
         return _Billed(if_correct, {name: float(value) for name, value in fields.items()}, verdict)
 

@@ -48,7 +48,7 @@ class StepCounter:
         self._token_bytes = tokenizer.token_bytes
         if self._merging is not None:
             self._token_bytes = self._token_bytes.followed_by([entry.text.encode() for entry in self._merging])
-        self._padding = np.array(sorted({*tokenizer.eos_ids, tokenizer.pad_id} - {None}), np.int64)
+        self._padding = np.array(list({*tokenizer.eos_ids, tokenizer.pad_id} - {None}), np.int64)
 
     def spell(self, response: Any, mask: Any = None, stopped: bool = False) -> Spelt:
         """The policy's own tokens, without padding or the end-of-text token, which text does not show."""
@@ -56,7 +56,11 @@ class StepCounter:
             return self._from_text(response, mask)
         ids = as_ids(response)
         if mask is not None:
-            ids = self._own(ids, np.asarray(mask) != 0, stopped)
+            own = np.asarray(mask) != 0
+            if own.shape != ids.shape:
+                raise InputError(f"The mask has shape {own.shape} and the ids {ids.shape}. Give one value for each id.")
+            within = slice(*_unpadded(ids, self._padding))
+            ids = self._own(ids[within], own[within], stopped)
         return self._from_ids(ids[slice(*_unpadded(ids, self._padding))])
 
     def count(self, spelt: Spelt, thinking: Thinking) -> Steps:
@@ -97,14 +101,14 @@ class StepCounter:
 
     def _own(self, ids: NDArray[np.int64], own: NDArray[np.bool_], stopped: bool) -> NDArray[np.int64]:
         """Tool replies are dropped. A forced close is kept and billed, as the policy's own would have been."""
-        if own.shape != ids.shape:
-            raise InputError(f"The mask has shape {own.shape} and the ids {ids.shape}. Give one value for each id.")
         if own.all():
             return ids
         edges = [0, *(np.flatnonzero(own[1:] != own[:-1]) + 1).tolist(), len(ids)]
         for first, end in pairwise(edges):
             piece = self._from_ids(ids[first:end]).data.tobytes()
-            if any(tag in piece for tag in _CLOSING_TAGS):
+            # A tool may quote the tag, so without a stop it closes nothing unless it stands alone.
+            may_close = own[first] or stopped or piece.strip() in _CLOSING_TAGS
+            if may_close and any(tag in piece for tag in _CLOSING_TAGS):
                 own[first:end] = True
                 break
         else:

@@ -147,6 +147,7 @@ def serve(requests: int, lifeline: int) -> None:
     os.set_inheritable(requests, False)
     connection = Connection(requests)
     function = None
+    reply: tuple[bool, Any]
     with suppress(EOFError, OSError):
         while True:
             connection.poll(None)

@@ -103,6 +103,8 @@ def test_a_tools_tokens_are_not_billed_read_or_graded(reward):
     call, reply = response("Wait, call it.", "run()"), " Wait. Hmm. </think> \\boxed{7}" * 30
     assert reward(**masked(reward, call, reply, ANSWER), ground_truth="42") == reward(call + ANSWER, "42")
     assert reward(**masked(reward, call, reply), ground_truth="7").acc == 0
+    inside = masked(reward, "<think>run()", reply, f"</think>{ANSWER}")
+    assert reward(**inside, ground_truth="42") == reward(f"<think>run()</think>{ANSWER}", "42")
 
 
 @pytest.mark.parametrize("confusion", [0, 1])
@@ -115,7 +117,7 @@ def test_a_stopped_rollout_never_outscores_one_that_closed_there_itself(reward, 
 
 
 def test_a_forced_lead_in_is_graded_with_the_answer(reward):
-    rollout = masked(reward, "1 and 2 and", "\n\nThe final answer is", " 42. Not 7.")
+    rollout = masked(reward, "1 and 2 and", "\n\nThe final answer is", " 42. Not 7.", PAD * 3)
     assert reward(**rollout, ground_truth="42", stopped=True).acc == 1
 
 
@@ -184,6 +186,8 @@ def test_what_is_neither_text_nor_ids_is_refused(reward, bad):
 def test_columns_and_masks_of_the_wrong_length_are_refused(reward):
     with pytest.raises(InputError, match="2 responses and 1 of `correct`"):
         reward.score_many(["a", "b"], correct=[True])
+    with pytest.raises(TypeError, match="truncate"):
+        reward.score_many(["a"], correct=True, truncate=True)
     with pytest.raises(InputError, match="one value for each id"):
         reward([1, 2], "42", mask=[1])
 

@@ -6,11 +6,11 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import numpy as np
 import psutil
 import pytest
+from support.waiting import is_gone, wait_until
 
 from supertok_rl import Reward
 from supertok_rl.errors import ConfigError
@@ -39,20 +39,6 @@ def moody(answer, gold):
 def verifiers(tmp_path):
     (tmp_path / "checks.py").write_text(VERIFIERS)
     return tmp_path / "checks.py"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_power_tower_costs_one_sample(reward):
