@@ -60,7 +60,7 @@ def group_advantages(args: Any, samples: list[Any]) -> tuple[list[float], list[f
     config = _run_of(args).reward.config
     found: dict[int, float] = {}
     for rows in group_rows(_groups(args, samples)):
-        scores = [_metadata(samples[row]).get(_SCORE_KEY) for row in rows]
+        scores = [_metadata(samples[row]).get(_SCORE_KEY, {}) for row in rows]
         if all(scores):
             found.update(zip(rows, advantages(scores, config), strict=True))
         else:  # A custom rollout function rewarded these itself.

@@ -169,7 +169,9 @@ def _gather(scores: list[Score], trainer: Any) -> tuple[list[Score], list[int]]:
 
 
 def _check_settings(trainer: Any, score: ScoreReward) -> None:
-    if trainer.scale_rewards != "none" or trainer.multi_objective_aggregation != "sum_then_normalize":
+    # RLOOTrainer has neither setting, and only centres.
+    aggregation = getattr(trainer, "multi_objective_aggregation", "sum_then_normalize")
+    if getattr(trainer, "scale_rewards", "none") != "none" or aggregation != "sum_then_normalize":
         raise ConfigError(
             'Set scale_rewards="none" in GRPOConfig, and leave multi_objective_aggregation="sum_then_normalize". '
             "Otherwise TRL divides by the standard deviation, and the smallest difference in length between correct "
@@ -192,6 +194,7 @@ def _check_settings(trainer: Any, score: ScoreReward) -> None:
 def _rendered(prompts: Sequence[Any], reward: Reward, trainer: Any) -> list[Any]:
     """Each prompt's ids, which settle whether it opens the thinking; its text could be a bare question."""
     variables = getattr(trainer, "chat_template_kwargs", None) or {}
+    template = getattr(trainer, "chat_template", None)
     rendered: list[Any] = []
     for at, prompt in enumerate(prompts):
         if at and prompt == prompts[at - 1]:
@@ -202,9 +205,7 @@ def _rendered(prompts: Sequence[Any], reward: Reward, trainer: Any) -> list[Any]
             rendered.append(reward.tokenizer.encode(prompt))
         else:
             render = trainer.processing_class.apply_chat_template
-            text = render(
-                prompt, chat_template=trainer.chat_template, add_generation_prompt=True, tokenize=False, **variables
-            )
+            text = render(prompt, chat_template=template, add_generation_prompt=True, tokenize=False, **variables)
             rendered.append(reward.tokenizer.encode(text))
     return rendered
 

@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,7 +44,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
     The content decides the format, since `.json` files often hold lines, and a pipe has no suffix.
     """
     try:
-        with path.open("rb", buffering=_CHUNK_BYTES) as file:
+        with BufferedReader(FileIO(path), _CHUNK_BYTES) as file:
             magic = file.peek(4)
             if magic.startswith(b"PAR1"):
                 yield from enumerate(_parquet_rows(path), 1)

@@ -106,7 +106,7 @@ def _rows_inside(whole: dict[str, Any]) -> list[Any] | None:
     if any(key in whole for key in ("response", "prompt", "question", "problem", "messages")):
         return None
     for key in _WRAPPER_KEYS:
-        if isinstance(inner := whole.get(key), list) and all(isinstance(row, dict) for row in inner):
+        if isinstance(inner := whole.get(key), list) and inner and all(isinstance(row, dict) for row in inner):
             return inner
     inner = list(whole.values())
     is_keyed = len(inner) > 1 and all(isinstance(row, dict) and row.keys() == inner[0].keys() for row in inner)

@@ -63,8 +63,8 @@ def as_truncated(value: Any, field: str) -> bool | None:
 
 def as_seed(value: Any, field: str) -> int | None:
     name = as_name(value, field)
-    if name is not None and not re.fullmatch(r"-?[0-9]{1,20}", name):
-        raise wrong_kind(field, value, "a whole number")
+    if name is not None and not (re.fullmatch(r"-?[0-9]{1,20}", name) and -(2**63) <= int(name) < 2**64):
+        raise wrong_kind(field, value, "a whole number of at most 64 bits")
     return None if name is None else int(name)
 
 

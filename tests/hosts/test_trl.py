@@ -32,7 +32,7 @@ def check_run(policy, ranks):
     seen, across_ranks = [], []
     for step, group_size in enumerate([4, 4, 2]):  # two training steps, then evaluation
         ids = [one for rank in ranks for one in rank["batches"][step]["ids"]]
-        verdicts = [math.nan if verdict is None else verdict for verdict in RANK["by_first_token"](ids)]
+        verdicts = [math.nan if verdict is None else verdict for verdict in RANK["by_position"](ids)]
         scores = reward.score_many(ids, correct=verdicts, truncated=[one[-1] != eos for one in ids])
         expected = batch_advantages(scores, [row // group_size for row in range(12)])
         got = [value for rank in ranks for value in rank["batches"][step]["advantages"]]

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 
-def by_first_token(completion_ids, **_):
-    """A TRL reward function by which a random model is often right, and sometimes cannot be graded."""
-    return [None if ids[0] % 7 == 0 else float(ids[0] % 3 > 0) for ids in completion_ids]
+def by_position(completion_ids, **_):
+    """A TRL reward function by which a random model is mostly right, sometimes wrong, and sometimes ungraded."""
+    return [(0.0, 1.0, None, 1.0, 1.0, 1.0)[row % 6] for row in range(len(completion_ids))]
 
 
 def train(model, out):
@@ -24,7 +24,7 @@ def train(model, out):
     trainer = grpo_trainer(
         model,
         out,
-        reward_funcs(verifier=by_first_token),
+        reward_funcs(verifier=by_position),
         rows,
         per_device_train_batch_size=per_rank,
         per_device_eval_batch_size=per_rank,
