@@ -1,6 +1,6 @@
 """Times `supertok mine --size 1000` as a whole process, beside `tokenizers` encoding plus its BpeTrainer.
 
-python benchmarks/mining_speed.py FOLDER [--millions 4 40] [--no-peer] [--repeats 1]
+python benchmarks/mining_speed.py FOLDER [--millions 4 40] [--no-peer] [--repeats 1] [--preset FILE]
 
 Corpora are built in FOLDER once (see mining_corpus.py). Both sides get every core.
 """
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--millions", type=int, nargs="+", default=[4, 40])
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--no-peer", action="store_true")
-    parser.add_argument("--default-size", action="store_true", help="leave out --size 1000")
+    parser.add_argument("--preset", type=Path, help="mine with this config instead of --size 1000")
     parser.add_argument("--be-peer", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.be_peer:
@@ -75,7 +75,7 @@ def main() -> None:
         if not corpus.exists():  # in a process of its own, or its memory would count in the children's peaks
             timed(1, Path(__file__).with_name("mining_corpus.py"), corpus, millions * 1_000_000)
         mine = "-m", "supertok_rl", "mine", corpus, "--tokenizer", TOKENIZER, "--out", out, "--overwrite"
-        ours = timed(options.repeats, *mine, *([] if options.default_size else ["--size", SIZE]))
+        ours = timed(options.repeats, *mine, *(["--config", options.preset] if options.preset else ["--size", SIZE]))
         data = json.loads((out / "summary.json").read_text())["data"]
         tokens = data["mined"]["tokens"] + data["held_out"]["tokens"]
         print(f"{tokens:,} tokens: ours {ours[0]:.2f} s wall, {ours[1]:.2f} s CPU, {ours[2]:.2f} GB", flush=True)

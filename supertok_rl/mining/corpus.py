@@ -91,13 +91,13 @@ class Corpus:
         self.held_out = np.array(self._held_out, bool)
         if self.held_out.all():  # mining comes before measuring
             self.held_out[:] = False
-        problems = np.array(self._problems)
-        if self._config.mining.held_out and not self.held_out.any() and len(np.unique(problems)) >= _MIN_PROBLEMS:
-            self.held_out = problems == problems.min()  # by chance the split took none
+        self.problems = np.array(self._problems)
+        if self._config.mining.held_out and not self.held_out.any() and len(np.unique(self.problems)) >= _MIN_PROBLEMS:
+            self.held_out = self.problems == self.problems.min()  # by chance the split took none
 
     def describe(self, held_out: bool) -> dict[str, int]:
         side = self.held_out == held_out
-        problems = len(np.unique(np.array(self._problems)[side]))
+        problems = len(np.unique(self.problems[side]))
         return {"traces": int(side.sum()), "problems": problems, "tokens": int(self.lengths[side].sum())}
 
     def sample(self, held_out: bool, tokens: int) -> Sample:
@@ -105,7 +105,7 @@ class Corpus:
         side = np.flatnonzero(self.held_out == held_out)
         side = side[np.argsort(self.draws[side], kind="stable")]
         drawn = side[offsets_of(self.lengths[side])[:-1] < tokens]
-        problems = np.array(self._problems)[drawn]
+        problems = self.problems[drawn]
         by_problem = np.argsort(problems, kind="stable")
         drawn, problems = drawn[by_problem], problems[by_problem]
 

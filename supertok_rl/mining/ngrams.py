@@ -106,10 +106,11 @@ def _correct_by_context(
         slots *= 2
     residuals = np.zeros(slots, np.float32)
     counts = np.zeros(slots, np.float32)
-    for position in np.flatnonzero(known):
-        slot = _slot(ids, position, order, slots)
-        residuals[slot] += measured[position] - estimate[position]
-        counts[slot] += 1
+    for position in range(len(ids)):
+        if known[position]:
+            slot = _slot(ids, position, order, slots)
+            residuals[slot] += measured[position] - estimate[position]
+            counts[slot] += 1
     for position in range(len(ids)):
         slot = _slot(ids, position, order, slots)
         estimate[position] += residuals[slot] / (counts[slot] + _RESIDUAL_SMOOTHING)

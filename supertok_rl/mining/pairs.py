@@ -131,4 +131,4 @@ def _add_if_worthwhile(state: PairState, left: int, right: int, start: int, stop
     )
     score = votes - state.price * bits
     if votes >= state.min_votes and score > 0:
-        pairs.append((-score, np.int64(left), np.int64(right), np.int64(start), np.int64(stop)))
+        pairs.append((-score, left, right, start, stop))

@@ -89,7 +89,7 @@ def _oracle_share(bits: np.ndarray, bits_per_token: float | None) -> float | Non
     """No table removes more at this mean than one that could hide exactly the least surprising tokens."""
     if bits_per_token is None:
         return None
-    return _ratio(np.count_nonzero(np.cumsum(np.sort(bits) - bits_per_token) <= 0), len(bits))
+    return _ratio((np.cumsum(np.sort(bits) - bits_per_token) <= 0).sum(), len(bits))
 
 
 def _by_category(categories: Sequence[str | None], usage: Usage, sample: Sample) -> list[dict[str, Any]]:

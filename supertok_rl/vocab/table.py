@@ -128,7 +128,7 @@ class Supertokens:
         """For each step of `merge(ids)`: where in `ids` it starts, and its entry's index or -1."""
         from supertok_rl.vocab.parse import shortest_parse
 
-        return shortest_parse(*self._trie, np.require(ids, np.int32, "CW"))
+        return shortest_parse(*self._trie, np.require(ids, np.int32, ["C", "W"]))
 
     @cached_property
     def _trie(self) -> "Trie":
