@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from supertok_rl.analysis import run_folder
 from supertok_rl.analysis.evidence import Evidence
@@ -95,7 +96,7 @@ def write_run_report(
             sections.append(supertokens_section(Supertokens.load(folder / "vocab"), folder / "vocab"))
         elif not (surveys or metrics):
             raise InputError(f"{folder} holds no supertokens, training metrics or evaluations yet. Let the run go on.")
-        facts = [Path(str(record.get("base_model") or "")).name, f"seed {record['seed']}" if "seed" in record else ""]
+        facts = [_model_name(record), f"seed {record['seed']}" if "seed" in record else ""]
         facts.append(counted(max(metrics), "training step") if metrics else "")
         page = Page(
             title=f"Run {folder.resolve().name}",
@@ -126,6 +127,11 @@ def _trace_sections(surveys: list[Survey], config: Config) -> list[Section]:
         transitions_section(first.measures, pooled, within),
         stops_section(first),
     ]
+
+
+def _model_name(record: dict[str, Any]) -> str:
+    """Two parts are a hub name, and enough of a local path to know it by."""
+    return "/".join(Path(str(record.get("base_model") or "")).parts[-2:])
 
 
 def _some(names: list[str]) -> str:

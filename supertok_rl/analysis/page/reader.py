@@ -66,7 +66,7 @@ def embed(surveys: list[Survey], config: Config) -> Embedded:
 
 def _shared_preamble(prompts: set[str]) -> str:
     """A chat template's system turn, say, which would give every problem the same name."""
-    return commonprefix(list(prompts)).rpartition(" ")[0] if len(prompts) > 1 else ""
+    return commonprefix(list(prompts)).rpartition(" ")[0] if len(prompts) > 1 else ""  # noqa: RUF071 - text, not paths
 
 
 def _problem_name(trace: Trace, preamble: str) -> str:

@@ -38,9 +38,9 @@ _CURVES: list[tuple[str, Axis, dict[str, str]]] = [
     ("Accuracy and score", _SHARE, {"Accuracy": "acc", "Score": "score", "Validation": _VALIDATION}),
     ("Steps per response", Axis(), {"All": "steps", "Right answers": "correct/steps"}),
     (
-        "The reward's terms, on right answers",
+        "Score terms of right answers",
         Axis(),
-        {"Length": "correct/length", "Confusion": "correct/confusion", "Recovery": "correct/recovery"},
+        {"Confusion": "correct/confusion", "Recovery": "correct/recovery"},
     ),
     ("Cues per response", Axis(), {"Doubt upon doubt": "transitions", "Recoveries": "recoveries"}),
     (

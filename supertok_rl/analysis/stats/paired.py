@@ -85,7 +85,7 @@ class Equivalence:
 def mean(rollouts: RolloutsLike, bootstrap: Bootstrap = DEFAULT) -> Interval:
     """One policy's mean."""
     (side,) = _sides(rollouts)
-    return Interval.around(side.level[0], _half_widths([(side, np.ones(1))], bootstrap)[0])
+    return Interval.around(side.level[0], _half_widths([(side, 1)], bootstrap)[0])
 
 
 def differences(
@@ -120,7 +120,9 @@ def relative_change(base: RolloutsLike, new: RolloutsLike, bootstrap: Bootstrap 
     old_level, new_level = float(before.level[0]), float(after.level[0])
     if not (old_level > 0 and new_level > 0):
         return Change(old_level, new_level, Interval(new_level / old_level - 1 if old_level > 0 else np.nan))
-    half_width = _half_widths([(before, -1 / before.level), (after, 1 / after.level)], bootstrap)[0]
+    for side in (before, after):
+        side.take_logarithm()
+    half_width = _half_widths([(before, -1), (after, 1)], bootstrap)[0]
     return Change(old_level, new_level, Interval.around(np.log(new_level / old_level), half_width).map(np.expm1))
 
 
@@ -159,6 +161,15 @@ class _Side:
         self.rollout_variance: Floats = (departure**2).sum(axis=0)
         self.seed_degrees = max(len(np.unique(cell_seed[seeds_of_problem[:, 0] > 1])) - 1, 1)
 
+    def take_logarithm(self) -> None:
+        """Make the parts those of the mean's logarithm. Leaving each problem out gives a very long one its due."""
+        others = max(len(self.per_problem) - 1, 1)
+        self.per_problem = -others * np.log(np.maximum(1 - self.per_problem / self.level / others, 1e-9))
+        self.seed_variance, self.rollout_variance = (
+            self.seed_variance / self.level**2,
+            self.rollout_variance / self.level**2,
+        )
+
 
 def _as_rollouts(given: RolloutsLike) -> Rollouts:
     if isinstance(given, Rollouts):
@@ -179,20 +190,17 @@ def _sides(*given: RolloutsLike) -> list[_Side]:
 
 
 def _differences(base: _Side, new: _Side, bootstrap: Bootstrap, least_variance: Floats | float = 0.0) -> list[Change]:
-    ones = np.ones_like(base.level)
-    half_widths = _half_widths([(base, -ones), (new, ones)], bootstrap, least_variance)
+    half_widths = _half_widths([(base, -1), (new, 1)], bootstrap, least_variance)
     return [
         Change(float(before), float(after), Interval.around(after - before, half_width))
         for before, after, half_width in zip(base.level, new.level, half_widths, strict=True)
     ]
 
 
-def _half_widths(
-    terms: list[tuple[_Side, Floats]], bootstrap: Bootstrap, least_variance: Floats | float = 0.0
-) -> Floats:
-    """For a weighted sum of the sides' means."""
-    variance, reach = bootstrap.spread(np.sum([side.per_problem * weight for side, weight in terms], 0), least_variance)
-    seed_variances = np.array([side.seed_variance * weight**2 for side, weight in terms])
+def _half_widths(terms: list[tuple[_Side, int]], bootstrap: Bootstrap, least_variance: Floats | float = 0.0) -> Floats:
+    """For a sum of the sides' means, each with its sign."""
+    variance, reach = bootstrap.spread(np.sum([side.per_problem * sign for side, sign in terms], 0), least_variance)
+    seed_variances = np.array([side.seed_variance for side, _ in terms])
     seed_variance = seed_variances.sum(axis=0)
     degrees = np.array([[side.seed_degrees] for side, _ in terms])
     seed_reach = np.zeros_like(seed_variance)
@@ -201,7 +209,7 @@ def _half_widths(
         seed_reach[column] = student_reach(bootstrap.confidence, 1 / float((shares**2 / degrees).sum()))
     # The noise of single rollouts shows between problems and again between seeds; it must count once. Taken out at
     # the problems' critical value it leaves intervals too wide, and at the seeds' too narrow; their product covers.
-    counted_twice = np.sum([side.rollout_variance * weight**2 for side, weight in terms], axis=0)
+    counted_twice = np.sum([side.rollout_variance for side, _ in terms], axis=0)
     from_seeds = np.maximum(seed_reach**2 * seed_variance - seed_reach * reach * counted_twice, 0)
     measurable = np.all([side.measurable for side, _ in terms], axis=0)
     return np.where(measurable, np.sqrt(reach**2 * variance + from_seeds), np.nan)
