@@ -4,11 +4,13 @@ They are plain subprocesses. `multiprocessing` would run the user's script again
 process, and leave workers behind when their parent is killed.
 """
 
+import math
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from contextlib import suppress
 from importlib import import_module
@@ -18,8 +20,8 @@ from typing import Any
 from supertok_rl.errors import ConfigError
 
 _START_SECONDS = 300.0
-# Most answers take milliseconds and a worker takes a second to start, so callers queue briefly before one is added.
-_PATIENCE_SECONDS = 0.05
+# Most answers take milliseconds and a worker takes a second to start, so each has this long to clear the queue alone.
+_SECONDS_BETWEEN_STARTS = 0.5
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import serve; serve(*map(int, sys.argv[1:3]))"
 
 _POOLS: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -64,23 +66,24 @@ class Pool:
     def _reset(self) -> None:
         self._workers.clear()
         self._idle: list[_Worker] = []
-        self._starting = False
+        self._next_start = 0.0
         self._changed = threading.Condition()
 
     def _take(self) -> "_Worker":
         with self._changed:
             while True:
-                self._changed.wait_for(lambda: self._idle or not self._workers, _PATIENCE_SECONDS)
                 if self._idle:
                     worker = self._idle.pop()
                     if worker.process.poll() is None:
                         return worker
                     self._release(worker, keep=False)
-                elif not self._starting and len(self._workers) < self.size:
+                elif not self._workers or (len(self._workers) < self.size and time.monotonic() >= self._next_start):
                     worker = _Worker()
                     self._workers.add(worker)
-                    self._starting = True
+                    self._next_start = math.inf
                     break
+                else:
+                    self._changed.wait(_SECONDS_BETWEEN_STARTS)
         try:
             loaded, fault = worker.ask(self._setup, _START_SECONDS)
             if not loaded:
@@ -89,7 +92,7 @@ class Pool:
             self._release(worker, keep=False)
             raise
         finally:
-            self._starting = False
+            self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS
         return worker
 
     def _release(self, worker: "_Worker", keep: bool) -> None:
