@@ -3,10 +3,13 @@
 import math
 import re
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any
+
+import orjson
 
 MAX_ANSWER_CHARACTERS = 2000
 
@@ -42,12 +45,16 @@ _MARKED_CHOICE = re.compile(
     r"\(([A-J])\)|\*\*([A-J])(?:\*\*|[.)])|^([A-J])(?:[.)]|$)|\b(?:is|[Oo]ption) ([A-J])(?:\.|$)", re.MULTILINE
 )
 _RATIONAL = re.compile(rf"([-+]?)(?:({_NUMBER})(?:/(\d{{1,100}}))?|\\frac\{{(\d{{1,100}})\}}\{{(\d{{1,100}})\}})")
+_JSON_START = re.compile(r'[\[{\s]{1,20}"')  # [1, 2] is an interval
 _TAIL = 4000  # characters in which an unmarked answer is looked for
 
 
 def gold_answers(gold: Any) -> list[str]:
     """The acceptable answers; a list gives several. Empty if there is none that can be checked, as with prose."""
     gold = gold.tolist() if hasattr(gold, "tolist") else gold
+    if isinstance(gold, str) and _JSON_START.match(gold):  # a list or dict, as `read_traces` stores it
+        with suppress(orjson.JSONDecodeError):
+            gold = orjson.loads(gold)
     if isinstance(gold, list | tuple):
         return [answer for one in gold if not isinstance(one, list | tuple) for answer in gold_answers(one)]
     if isinstance(gold, bool | Integral | Fraction | Decimal):

@@ -34,6 +34,8 @@ PLAINLY_RIGHT = [
     (r"\boxed{B, C}", "BC"),
     (r"\boxed{\text{east}}", "East"),
     (r"\boxed{Paris}", ["Lyon", "Paris"]),
+    (r"\boxed{0.5}", '["1/2", "half"]'),
+    (r"\boxed{[1,2]}", "[1, 2]"),
 ]
 PLAINLY_WRONG = [
     ("", "4"),
@@ -93,7 +95,9 @@ def test_algebra_is_graded_from_any_thread(text, gold, correct):
         assert thread.submit(Grader(), text, gold).result().correct is correct
 
 
-@pytest.mark.parametrize("gold", ["The farmer takes 1 goat across first.", "", None, float("nan"), {"a": 1}, []])
+@pytest.mark.parametrize(
+    "gold", ["The farmer takes 1 goat across first.", "", None, float("nan"), {"a": 1}, '{"a": 1}', []]
+)
 def test_a_gold_answer_that_cannot_be_checked_is_counted_and_left_out(reward, gold):
     group = reward.score_many([r"\boxed{1}", r"\boxed{2}", "<think>cut"], [gold] * 3)
     assert all((score.score, score.bad_gold, score.grader_error) == (0, 1, 1) for score in group)
