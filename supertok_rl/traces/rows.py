@@ -68,7 +68,7 @@ def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path} is a cut-off or damaged Parquet file ({error}). Copy or write it again.") from None
 
 
-def _json_rows(file: BufferedReader | gzip.GzipFile) -> Iterator[tuple[int, Any]]:
+def _json_rows(file: "BufferedReader[FileIO] | gzip.GzipFile") -> Iterator[tuple[int, Any]]:
     rest = iter(partial(file.read, _CHUNK_BYTES), b"")
     # An array is often one line, as long as the file.
     if file.peek(16).removeprefix(codecs.BOM_UTF8).startswith(b"["):
