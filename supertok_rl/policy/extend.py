@@ -21,8 +21,9 @@ from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 RECORD_FILE = "extend.json"
-_HEAD_TOKENS_PER_SUPERTOKEN = 100
-_LEAST_HEAD_TOKENS = 8000
+# Per supertoken, on a CPU. More is better, so a GPU takes a multiple.
+_CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 8, 64, 4
+_LEAST_HEAD_TOKENS, _MOST_HEAD_TOKENS = 8000, 400_000
 
 
 def extend(
@@ -90,17 +91,19 @@ def add_mean_rows(model: Model, table: Supertokens) -> None:
 
 
 def _distill(model: Model, table: Supertokens, examples: Sequence[Example], config: Config) -> dict[str, Any]:
-    settings = config.extend
-    snippets = choose_snippets(examples, table, settings.contexts, np.random.default_rng(config.seed))
+    settings, multiple = config.extend, _GPU_MULTIPLE if torch.cuda.is_available() else 1
+    contexts = settings.contexts or _CONTEXTS * multiple
+    snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed))
     if not snippets:
         raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
     steps = np.unique(np.concatenate(snippets))
     unseen = len(table) - int((steps >= table.first_id).sum())
     if unseen:
-        say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are means of their parts.")
+        say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
     distill_input_rows(model, table, snippets, settings)
 
-    budget = settings.head_tokens or max(_HEAD_TOKENS_PER_SUPERTOKEN * len(table), _LEAST_HEAD_TOKENS)
+    usual = multiple * max(_HEAD_TOKENS * len(table), _LEAST_HEAD_TOKENS)
+    budget = settings.head_tokens or min(usual, _MOST_HEAD_TOKENS)
     excerpts = (example.abridged(settings.window).merged(table) for example in examples)
     seen = observe(model, table, _up_to(budget, excerpts))
     fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)

@@ -41,9 +41,11 @@ def choose_snippets(
 
 
 def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarray], settings: ExtendConfig) -> None:
-    """Move the new input rows from where they stand. The frozen model, reading base ids, is its own teacher."""
+    """The new rows must hold the means of their parts. The frozen model, reading base ids, is its own teacher."""
     embedding = model.get_input_embeddings()
     rows = embedding.weight[table.first_id : table.first_id + len(table)]
+    # What follows a phrase depends most on its last part, so start halfway between that and the mean.
+    rows.lerp_(embedding.weight[[entry.ids[-1] for entry in table]], 0.5)
     shifts = torch.zeros_like(rows, dtype=torch.float32, requires_grad=True)
     # Adagrad slows each row by how often it was seen, so rare rows take long steps while common ones settle.
     optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))

@@ -18,9 +18,10 @@ from supertok_rl.vocab.table import Supertokens
 
 # The priors' standard deviations, in logits: of a row's offset, and of how its correction varies over contexts.
 _OFFSET_SPREAD = 1.0
-_OWN_SPREAD = 1.5
+_OWN_SPREAD = 1.0
 _SHARED_SPREAD = 1.5
-_ITERATIONS = 40
+_PART_SPREAD = 1.0
+_ITERATIONS = 50
 
 
 class Observations(NamedTuple):
@@ -64,15 +65,19 @@ def fit_output_rows(
     whitening, constant = (part / scale for part in _geometry(seen.states))
     offsets = torch.tensor(np.log(rates)).to(first_rows)[:, None]
 
+    # The logits of a phrase's own parts say most about it, so how much of each to add is fitted apart.
+    parts = head.weight[torch.tensor([(*entry.ids[:2], entry.ids[-1]) for entry in table])].float()
+    parts = _varying_part(parts, head.weight[: table.first_id], seen.states, constant * scale) / scale
+
     # Every unknown has a standard normal prior, which also conditions the problem well.
-    width = first_rows.shape[1]
-    own, shared, offset = unknowns = [
-        first_rows.new_zeros(shape, requires_grad=True) for shape in ((len(table), width), (width,), (len(table), 1))
-    ]
+    count, width = first_rows.shape
+    shapes = (count, width), (width,), (count, 1), (count, 3, 1), (3, 1)
+    own, shared, offset, mix, shared_mix = unknowns = [first_rows.new_zeros(s, requires_grad=True) for s in shapes]
 
     def rows() -> Tensor:
         correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
-        return first_rows + correction + (offsets + _OFFSET_SPREAD * offset) * constant
+        mixed = (_PART_SPREAD * (mix + shared_mix / 4) * parts).sum(1)
+        return first_rows + correction + mixed + (offsets + _OFFSET_SPREAD * offset) * constant
 
     optimizer = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
 
@@ -108,3 +113,10 @@ def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:
     sizes = sizes.clamp(min=0) + sizes.mean() * (1e-4 + 0.1 * width / len(states))
     constant = axes @ (axes.T @ states.mean(0, dtype=torch.float32).double() / sizes)
     return (axes / (sizes * width).sqrt()).T.float(), constant.float()
+
+
+def _varying_part(rows: Tensor, matrix: Tensor, states: Tensor, constant: Tensor) -> Tensor:
+    """`rows` changed so that their logits, relative to the average token's, have mean 0 and spread 1."""
+    rows = rows - matrix.mean(0, dtype=torch.float32)
+    logits = rows @ states[:: max(1, len(states) // 2048)].float().T
+    return (rows - logits.mean(-1, keepdim=True) * constant) / (logits.std(-1, correction=0, keepdim=True) + 1e-3)

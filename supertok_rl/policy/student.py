@@ -83,8 +83,12 @@ class Student(nn.Module):
         ]
         return [group for group in groups if group["params"]]
 
-    def forward(self, input_ids: Tensor, labels: Tensor, in_answer: Tensor, **batch: Any) -> dict[str, Tensor]:
-        """`labels[b, t]` is the token after `input_ids[b, t]`. The Trainer gives the count over the whole step."""
+    def forward(self, input_ids: Tensor, labels: Tensor, in_answer: Tensor, usual_tokens: float) -> dict[str, Tensor]:
+        """`labels[b, t]` is the token after `input_ids[b, t]`.
+
+        The sum is divided by a batch's usual count of tokens. Its own count would make a token of a short trace weigh
+        more, and the policy would learn to skip its checks.
+        """
         scored = labels != IGNORED
         states, labels, in_answer = final_states(self.model, input_ids)[scored], labels[scored], in_answer[scored]
         head = self.model.get_output_embeddings()
@@ -102,7 +106,7 @@ class Student(nn.Module):
 
         weights = [head.weight, head.bias, self.shifts.get("output")]
         total = chunked_sum(loss_of, states, [w for w in weights if w is not None], rows_per_chunk(len(head.weight)))
-        return {"loss": total / batch.get("num_items_in_batch", len(labels))}
+        return {"loss": total / usual_tokens}
 
     @torch.no_grad()
     def merged(self) -> Model:

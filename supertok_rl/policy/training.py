@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 import torch
@@ -22,6 +24,8 @@ from supertok_rl.policy.student import IGNORED, Student
 from supertok_rl.progress import say
 
 _LONG_TRACE = 4096
+_NO_CLIPPING = 1e30
+_SPIKE = 5  # times the median of the recent gradients' norms
 _STEPS_BETWEEN_LOGS = 10
 _SECONDS_BETWEEN_LINES = 10
 
@@ -44,7 +48,7 @@ def training_arguments(config: Config) -> TrainingArguments:
         report_to="none",
         disable_tqdm=True,
         remove_unused_columns=False,
-        average_tokens_across_devices=True,
+        max_grad_norm=_NO_CLIPPING,
         ddp_find_unused_parameters=False,
         ddp_timeout=4 * 3600,  # the others wait while the first process merges and writes a large model
     )
@@ -65,7 +69,9 @@ def train(
         student.model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments.output_dir = str(checkpoints.folder)
     optimizer = torch.optim.AdamW(student.parameter_groups(), weight_decay=0.0, fused=True)
-    trainer = _Trainer(student, arguments, _collate, examples, optimizers=(optimizer, None))
+    usual_tokens = arguments.train_batch_size * fmean(example.response_length for example in examples)
+    collate = partial(_collate, usual_tokens=usual_tokens)
+    trainer = _Trainer(student, arguments, collate, examples, optimizers=(optimizer, None))
     trainer.remove_callback(PrinterCallback)  # it writes to stdout
     trainer.add_callback(_Watcher(checkpoints, trainer.accelerator))
 
@@ -84,11 +90,11 @@ def train(
     return trained, {"steps": trainer.state.global_step, "resumed_from": resumed and resumed.name, "losses": losses}
 
 
-def _collate(examples: Sequence[Example]) -> dict[str, Tensor]:
+def _collate(examples: Sequence[Example], usual_tokens: float) -> dict[str, Any]:
     ids = padded([example.ids for example in examples], 0)
     roles = padded([example.roles for example in examples], PROMPT)[:, 1:]
     labels = ids[:, 1:].masked_fill(roles == PROMPT, IGNORED)
-    return {"input_ids": ids[:, :-1], "labels": labels, "in_answer": roles == ANSWER}
+    return {"input_ids": ids[:, :-1], "labels": labels, "in_answer": roles == ANSWER, "usual_tokens": usual_tokens}
 
 
 def _diverged(step: int) -> ConfigError:
@@ -142,6 +148,11 @@ class _Watcher(TrainerCallback):
     def __init__(self, checkpoints: Checkpoints, accelerator: Any) -> None:
         self.checkpoints, self.accelerator = checkpoints, accelerator
         self.shown = time.monotonic()
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Clip spikes only. A fixed norm would scale long traces down and leave short ones as they are."""
+        norms = [row["grad_norm"] for row in state.log_history[-20:] if "grad_norm" in row]
+        args.max_grad_norm = _SPIKE * median(norms) if len(norms) >= 3 else _NO_CLIPPING
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not math.isfinite(logs.get("loss", 0)):
