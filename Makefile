@@ -9,7 +9,7 @@ demo: $(VENV)/has-verl
 	$(BIN)/supertok run demo
 
 test: $(VENV)/has-dev
-	PATH="$(abspath $(BIN)):$$PATH" pytest $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -22,8 +22,8 @@ $(VENV)/has-verl: pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[verl]'
 	touch $@
 
-# The tests drive vLLM's own batch and sampler on the CPU, which needs its wheel but not its CUDA stack.
+# The tests drive vLLM's and OpenRLHF's own classes on the CPU, which needs their wheels but not their CUDA stacks.
 $(VENV)/has-dev: $(VENV)/has-verl tests/vllm-imports.txt
 	$(INSTALL) --editable '.[verl,trl,dev]' --requirement tests/vllm-imports.txt
-	$(INSTALL) --no-deps vllm
+	$(INSTALL) --no-deps vllm openrlhf
 	touch $@

@@ -46,10 +46,6 @@ def supertok(monkeypatch):
         out, err = io.TextIOWrapper(io.BytesIO(), encoding="utf-8", write_through=True), io.StringIO()
         with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as exit_:
             main()
-        code = exit_.value.code or 0
-        message = code if isinstance(code, str) else ""
-        return SimpleNamespace(
-            code=1 if message else code, out=out.buffer.getvalue().decode(), err=err.getvalue() + message
-        )
+        return SimpleNamespace(code=exit_.value.code or 0, out=out.buffer.getvalue().decode(), err=err.getvalue())
 
     return run

@@ -32,7 +32,7 @@ def run(
     recipe: DictConfig, out: PathLike, *, until: str | None = None, dry_run: bool = False, overwrite: bool = False
 ) -> None:
     """Run a recipe from `load_recipe` into the folder `out`."""
-    job = _make_job(recipe, Path(out).expanduser().resolve())
+    job = make_job(recipe, Path(out).expanduser().resolve())
     check_inputs(job)
     stages = plan(job)
     names = [stage.name for stage in stages]
@@ -55,7 +55,7 @@ def run(
                 say(f"{heading}: already finished")
                 continue
             say(heading)
-            attempt = folder.begin(stage.name, _key(stage, folder), stage.output, overwrite)
+            attempt = folder.begin(stage.name, stage_key(stage, folder), stage.output, overwrite)
             started = time.monotonic()
             try:
                 peak = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
@@ -69,7 +69,7 @@ def run(
             print(describe_outcome(job))
 
 
-def _make_job(recipe: DictConfig, folder: Path) -> Job:
+def make_job(recipe: DictConfig, folder: Path) -> Job:
     recipe = deepcopy(recipe)
     if our_settings(recipe).run.synthetic:
         for key, name in ((MODEL_KEY, "model"), (TRAIN_KEY, "train.jsonl"), (VAL_KEY, "test.jsonl")):
@@ -77,7 +77,7 @@ def _make_job(recipe: DictConfig, folder: Path) -> Job:
     return Job(recipe, folder)
 
 
-def _key(stage: Stage, folder: RunFolder) -> str:
+def stage_key(stage: Stage, folder: RunFolder) -> str:
     return digest([stage.inputs, [folder.attempts[name].id for name in stage.after if name in folder.attempts]])
 
 
@@ -85,7 +85,7 @@ def _outdated(stages: list[Stage], folder: RunFolder) -> list[Stage]:
     outdated: list[Stage] = []
     for stage in stages:
         follows_one = any(earlier.name in stage.after for earlier in outdated)
-        if follows_one or not folder.is_finished(stage.name, _key(stage, folder), stage.output):
+        if follows_one or not folder.is_finished(stage.name, stage_key(stage, folder), stage.output):
             outdated.append(stage)
     return outdated
 
