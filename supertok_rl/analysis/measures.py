@@ -174,10 +174,13 @@ class Measurer:
             labelled = False
             for batch in batches(of_file):
                 labelled = labelled or any(trace.correct is not None for trace in batch)
-                if not labelled and any(trace.ground_truth is not None for trace in batch):
-                    gradable = iter(correctness(filter(_has_answer, batch), self.config, self.tokenizer))
-                    batch = [replace(trace, correct=next(gradable)) if _has_answer(trace) else trace for trace in batch]
+                if not labelled and (gradable := list(filter(self._can_grade, batch))):
+                    grades = iter(correctness(gradable, self.config, self.tokenizer))
+                    batch = [replace(one, correct=next(grades)) if self._can_grade(one) else one for one in batch]
                 yield from batch
+
+    def _can_grade(self, trace: Trace) -> bool:
+        return trace.ground_truth is not None or self.config.reward.verifier is not None
 
     def _add(self, trace: Trace, row: Any, measures: Measures) -> None:
         reading = self.read(trace)
@@ -240,7 +243,3 @@ class Measurer:
         emitted = Counter(entries[(entries >= 0) & (entries < len(self.table))].tolist())
         uses.update(emitted)
         return score.steps + sum((len(self.table[entry].ids) - 1) * count for entry, count in emitted.items())
-
-
-def _has_answer(trace: Trace) -> bool:
-    return trace.ground_truth is not None

@@ -115,6 +115,14 @@ def test_traces_without_labels_are_graded():
     assert (accuracy.base, accuracy.new) == pytest.approx((0, 1))
 
 
+def test_a_verifier_grades_traces_that_have_no_ground_truth(tmp_path):
+    (tmp_path / "check.py").write_text("def seven(solution_str, **_):\n    return '{7}' in solution_str\n")
+    new = evaluation(rollouts=1, correct=None)
+    base = [replace(trace, response=trace.response.replace("{7}", "{8}")) for trace in new]
+    accuracy = compare(base, new, config={"reward": {"verifier": f"{tmp_path}/check.py:seven"}}).overall.accuracy
+    assert (accuracy.base, accuracy.new) == pytest.approx((0, 1))
+
+
 def test_sides_with_nothing_in_common_are_refused():
     with pytest.raises(InputError, match=r"no problem in common.*'a'.*'b'"):
         compare(evaluation(benchmark="a"), evaluation(benchmark="b"))
