@@ -1,6 +1,7 @@
 """`supertok train --address`: the same run, as a job on a Ray cluster."""
 
 import asyncio
+import logging
 import os
 import shlex
 import shutil
@@ -91,9 +92,14 @@ def stage(recipe: DictConfig, staging: Path, extra: Path | None = None) -> dict[
     def relocate(key: str, path: Path) -> str:
         if key in settings.MODEL_KEYS:
             return settings.plain_path(path.absolute())
-        for sibling in path.parent.glob("*.py") if path.suffix == ".py" else ():  # which it may import
-            carry(sibling, key)
-        return carry(path / TABLE_FILE if path.is_dir() else path, key)
+        if path.suffix != ".py":
+            return carry(path / TABLE_FILE if path.is_dir() else path, key)
+        # Code keeps its place below the current folder, with the files beside it, so that its imports still work.
+        home = path.resolve().parent
+        folder = str(home.relative_to(Path.cwd())) if home.is_relative_to(Path.cwd()) else key
+        for sibling in home.glob("*.py"):
+            carry(sibling, folder)
+        return carry(path, folder)
 
     settings.relocate_files(recipe, relocate)
     room = MAX_UPLOADED_PROBLEM_BYTES
@@ -119,6 +125,8 @@ def _connected(address: str) -> Iterator[Any]:
     from ray.exceptions import RayError
     from ray.job_submission import JobSubmissionClient
 
+    for chatty in ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashboard_sdk"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     if not address.startswith(("http://", "https://")):
         raise ConfigError(f"--address is {address!r}. Give the URL of Ray's dashboard, such as http://127.0.0.1:8265.")
     try:

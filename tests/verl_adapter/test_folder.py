@@ -1,6 +1,7 @@
 """What a rerun makes of the folder that a killed run left."""
 
 import json
+import shutil
 import zipfile
 
 import pytest
@@ -53,7 +54,17 @@ def test_someone_elses_folder_and_another_runs_checkpoints_are_left_alone(policy
     (folder.checkpoints / "latest_checkpointed_iteration.txt").write_text("1")
     with pytest.raises(InputError, match="not a run of"):
         launch.train(recipe, tmp_path, overwrite=True)
-    folder.record.write_text(json.dumps({"model": str(policy), "problems": "others", "settings": {}}))
-    with pytest.raises(InputError, match="other problems"):
+    folder.record.write_text(json.dumps({"model": "other weights", "problems": "", "settings": {}}))
+    with pytest.raises(InputError, match="another model"):
         launch.train(recipe, tmp_path)
     assert folder.settle_checkpoints() == 1
+
+
+def test_overwrite_never_deletes_the_model_that_the_run_starts_from(policy, problems, tmp_path):
+    model = shutil.copytree(policy, tmp_path / "model")
+    (tmp_path / "train.json").write_text("{}")
+    recipe = compose(model, small(1), "grpo")
+    set_inputs(recipe, problems=[problems])
+    with pytest.raises(InputError, match="is an input"):
+        launch.train(recipe, tmp_path, overwrite=True)
+    assert (model / "model.safetensors").exists()

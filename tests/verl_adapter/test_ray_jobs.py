@@ -30,6 +30,19 @@ def compute_score(data_source, solution_str, ground_truth, extra_info):
     return RIGHT if ground_truth in solution_str.rpartition("</think>")[2] else WRONG
 """
 
+# `ray start` joins a second node only off loopback, so this uses Ray's own class for several nodes on one machine.
+TWO_NODES = """
+import sys
+from ray.cluster_utils import Cluster
+
+dashboard, *agents = map(int, sys.argv[1:])
+cluster, size = Cluster(), {"num_cpus": 8, "num_gpus": 1}
+cluster.add_node(**size, dashboard_agent_listen_port=agents[0], include_dashboard=True, dashboard_port=dashboard)
+cluster.add_node(**size, dashboard_agent_listen_port=agents[1])
+print("both nodes are up")
+sys.stdin.read()
+"""
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -48,24 +61,12 @@ def python_without_us(folder):
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
-    python, port, dashboard = python_without_us(folder / "venv"), free_port(), free_port()
+    python, dashboard = python_without_us(folder / "venv"), free_port()
     ray_folder = tempfile.mkdtemp(prefix="ray")  # short, since it holds Unix sockets
     client = {name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "PYTHONPATH")}
     client |= daemon_environment(folder / "home") | {"RAY_TMPDIR": ray_folder}
     node = client | {"PATH": f"{python.parent}:{os.environ['PATH']}", "RAY_enable_worker_prestart": "0"}
     assert subprocess.run([python, "-c", "import supertok_rl"], cwd=folder, env=node, capture_output=True).returncode
-    nodes = []
-
-    def start_node(name, *options):
-        options += ("--num-cpus=8", "--num-gpus=1", "--object-store-memory=200000000", "--block")
-        options += ("--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}")
-        command, log = [python, "-u", "-m", "ray.scripts.scripts", "start", *options], folder / f"{name}.log"
-        with log.open("w") as file:
-            nodes.append(
-                subprocess.Popen(command, cwd=folder, env=node, stdout=file, stderr=file, start_new_session=True)
-            )
-        wait_until(lambda: "Ray runtime started" in log.read_text() or nodes[-1].poll() is not None)
-        assert nodes[-1].poll() is None, log.read_text()
 
     def run(*command, cwd):
         return subprocess.run(
@@ -77,15 +78,17 @@ def cluster(tmp_path_factory):
             timeout=1200,
         )
 
+    log, ports = folder / "cluster.log", map(str, (dashboard, free_port(), free_port()))
+    with log.open("w") as file:
+        options = {"stdin": subprocess.PIPE, "stdout": file, "stderr": file, "start_new_session": True}
+        process = subprocess.Popen([python, "-u", "-c", TWO_NODES, *ports], cwd=folder, env=node, **options)
     try:
-        ports = (f"--port={port}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={free_port()}")
-        start_node("head", "--head", *ports)
-        start_node("worker", f"--address=127.0.0.1:{port}")
+        wait_until(lambda: "both nodes are up" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
         yield SimpleNamespace(address=f"http://127.0.0.1:{dashboard}", run=run)
     finally:
-        for process in nodes:
-            end_session(process.pid)
-            process.wait()
+        end_session(process.pid)
+        process.communicate()
         shutil.rmtree(ray_folder, ignore_errors=True)
 
 

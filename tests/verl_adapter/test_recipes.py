@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from omegaconf import OmegaConf
-from support.verl_host import compose
+from support.verl_host import compose, small
 
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts.verl import checks, settings
@@ -186,3 +186,9 @@ def test_a_dry_run_prints_the_config_and_writes_nothing(supertok, policy, proble
     result = supertok("train", "grpo", *arguments, "--dry-run")
     assert OmegaConf.create(result.out).actor_rollout_ref.model.path == str(policy) and not (tmp_path / "out").exists()
     assert "No model is named" in supertok("train", "grpo").err
+
+
+def test_grpo_is_what_the_r1_recipe_trains_with_once_both_are_shrunk():
+    """So one real run serves for both."""
+    same = [*small(1), "trainer.experiment_name=x", "supertok.generate.max_tokens=96"]
+    assert compose("model", same, "grpo") == compose("model", same, "r1_distill_1_5b")

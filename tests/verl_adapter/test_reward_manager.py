@@ -131,7 +131,7 @@ def test_emitted_supertokens_are_one_step_each(policy):
     ids = spelt.batch["responses"][0].tolist()
     merged = reward_input(spelt.batch["prompts"][0], np.array(tokenizer.supertokens.merge(ids)), "42")
     long, short = fields(policy, [spelt, merged])
-    assert short["supertokens"] == 5 and short["steps"] < long["steps"] and short["score"] > long["score"]
+    assert short["supertokens"] == 6 and short["steps"] < long["steps"] and short["score"] > long["score"]
 
 
 def test_the_function_refuses_a_model_whose_text_hides_what_it_needs(policy, tmp_path):

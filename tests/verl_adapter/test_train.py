@@ -129,9 +129,7 @@ def test_forced_tokens_get_no_gradient_even_from_entropy_and_kl(together, policy
 
 
 def test_validation_is_never_stopped(together):
-    assert together.metrics[0]["val-aux/problems/stopped/mean@1"] == 0
-    # Under the detector, none of these scripted loops would have run this far.
-    assert together.metrics[0]["val-aux/problems/repeat_share/mean@1"] > 0
+    assert together.metrics[0]["val-aux/problems/stopped/mean@1"] == 0 < together.metrics[1]["supertok/stopped"]
     assert 0 < together.metrics[3]["val-core/problems/acc/mean@1"] <= 1
 
 

@@ -118,7 +118,7 @@ def _parts(recipe: DictConfig) -> Iterator[Finding]:
             "separate_async sends weights between GPUs, so it cannot run on the CPU. Use supertok_colocate_async.",
         ),
         (
-            function and not manager and not get(recipe, "reward.custom_reward_function.reward_kwargs.tokenizer"),
+            function and not manager and "tokenizer" not in _function_arguments(recipe),
             "Our reward function counts tokens. Add +reward.custom_reward_function.reward_kwargs.tokenizer=MODEL.",
         ),
     ]
@@ -149,7 +149,7 @@ def _length_penalties(recipe: DictConfig) -> Iterator[Finding]:
         message = "DAPO's overlong penalty would come on top of our length term, and would rank wrong answers."
         yield _waivable("stacked_penalty", f"{message} Set {key}=false.")
     if settings.has_own_function(recipe):
-        arguments = get(recipe, "reward.custom_reward_function.reward_kwargs") or {}
+        arguments = _function_arguments(recipe)
         suspects = [name for name, value in arguments.items() if value and ("length_pen" in name or "overlong" in name)]
         if suspects:
             yield _waivable(
@@ -157,6 +157,10 @@ def _length_penalties(recipe: DictConfig) -> Iterator[Finding]:
                 f"Your reward function seems to charge for length ({', '.join(suspects)}). We read its result as right "
                 "or wrong, so a right answer that it marks down would count as wrong. Turn that penalty off.",
             )
+
+
+def _function_arguments(recipe: DictConfig) -> dict[str, Any]:
+    return get(recipe, "reward.custom_reward_function.reward_kwargs") or {}
 
 
 def _ignored_keys(recipe: DictConfig) -> Iterator[Finding]:

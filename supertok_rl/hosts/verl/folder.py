@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,13 @@ class TrainFolder:
             except BlockingIOError:
                 raise InputError(f"Another run is training into {self.path}. Choose another --out.") from None
             yield lock.fileno()
+
+    def refuse_inputs_within(self, inputs: Iterable[str | None]) -> None:
+        """A run rewrites these folders, and `clear` deletes them."""
+        for name in filter(None, inputs):
+            for ours in (self.model, self.checkpoints, self.data):
+                if Path(name).expanduser().resolve().is_relative_to(ours.resolve()):
+                    raise InputError(f"{name} is an input of this run, and {ours} an output. Choose another --out.")
 
     def clear(self) -> None:
         # The tracker goes first, so that a run killed here cannot resume from what is left.

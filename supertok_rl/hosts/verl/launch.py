@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 from omegaconf import DictConfig, OmegaConf
 
-from supertok_rl.errors import ConfigError, InputError, SupertokError
+from supertok_rl.errors import ConfigError, InputError, SupertokError, require_extra
 from supertok_rl.files import PathLike, remove, remove_partials, write_json, write_text
 from supertok_rl.hosts.verl import checks, names, settings
 from supertok_rl.hosts.verl.folder import TrainFolder
@@ -28,7 +28,11 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
 _MODULES = "VERL_USE_EXTERNAL_MODULES"
+_ERROR_LINE = re.compile(
+    r"^(?:\S*\(.*?pid=.*?\)\S* )?([\w.]*(?:Error|Exception): .*)", re.MULTILINE
+)  # after Ray's prefix
 _NEVER = 10**9
+_SAMPLES_OF_WEIGHTS = 256
 _SECONDS_BETWEEN_LINES = 5.0
 _CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
 
@@ -45,9 +49,15 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
     """Train a recipe from `load_recipe`, going on from the last checkpoint in `out`. Returns the model's folder."""
     recipe, folder = deepcopy(recipe), TrainFolder(Path(out).expanduser().absolute())
     training, validation = check(recipe)
+    folder.refuse_inputs_within(
+        [get(recipe, key) for key in settings.MODEL_KEYS]
+        + [file for key in ("data.train_files", "data.val_files") for file in settings.data_files(recipe, key)]
+    )
+    if get(recipe, "actor_rollout_ref.rollout.name") == "vllm" and cluster_address() is None:
+        require_extra("gpu")
     record = {
-        "model": settings.model_identity(recipe),
-        "problems": _digest(training),
+        "model": _model_digest(get(recipe, "actor_rollout_ref.model.path")),
+        "problems": _problems_digest(training),
         "settings": _flat(OmegaConf.to_container(recipe)),
     }
     with folder.hold() as lock:
@@ -131,6 +141,7 @@ def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], val
     env_vars = get(recipe, _ENV_VARS) or {}
     modules = ",".join([names.PLUGIN, env_vars.get(_MODULES, ""), os.environ.get(_MODULES, "")])
     env_vars[_MODULES] = ",".join(dict.fromkeys(filter(None, modules.split(","))))
+    env_vars["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # `datasets` would report each local file that it opens
     put(recipe, _ENV_VARS, env_vars | {"VERL_FILE_LOGGER_PATH": settings.plain_path(folder.fresh_metrics)})
 
 
@@ -198,7 +209,7 @@ def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:
             folder.gather_metrics()
     if driver.returncode:
         raise TrainingFailed(
-            f"verl failed: {_last_error(folder.log, log_start) or f'exit code {driver.returncode}'}\n"
+            f"verl failed: {_errors_in(folder.log, log_start) or f'exit code {driver.returncode}'}\n"
             f"Its log is {folder.log}. The same command goes on from the last checkpoint."
         )
 
@@ -227,14 +238,27 @@ def _progress_line(step: int, total_steps: int | None, data: dict[str, Any]) -> 
     return f"Step {step}{f' of {total_steps}' if total_steps else ''}: {', '.join(values) or 'validated'}"
 
 
-def _last_error(log: Path, start: int) -> str | None:
+def _errors_in(log: Path, start: int) -> str:
+    """The error that ended this attempt, after the first one near it, since a worker's failure shows only indirectly."""
     with log.open("rb") as file:
         file.seek(max(start, log.stat().st_size - (1 << 20)))
-        errors = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", file.read().decode(errors="replace"), re.MULTILINE)
-    return errors[-1][:1000] if errors else None
+        errors = _ERROR_LINE.findall(file.read().decode(errors="replace"))
+    return "\nthen: ".join(error[:1000] for error in dict.fromkeys(errors[:1] + errors[-1:]))
 
 
-def _digest(parts: list[Part]) -> str:
+def _model_digest(model: str) -> str:
+    """Of samples from a folder's weights, since reading them all would take minutes. A hub name stands for itself."""
+    files = sorted(file for kind in ("*.safetensors", "*.bin") for file in Path(model).expanduser().glob(kind))
+    digest = blake2b(digest_size=12)
+    for file in files:
+        with file.open("rb") as weights:
+            for part in range(_SAMPLES_OF_WEIGHTS):
+                weights.seek(file.stat().st_size * part // _SAMPLES_OF_WEIGHTS)
+                digest.update(weights.read(4096))
+    return digest.hexdigest() if files else model
+
+
+def _problems_digest(parts: list[Part]) -> str:
     digest = blake2b(digest_size=12)
     for part in parts:
         for batch in part.table.to_batches(4096):

@@ -80,7 +80,7 @@ def has_gpu() -> bool:
     """Asks the vendors' tools, which answer sooner than torch can be imported."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
-    return any(
+    return any(Path("/dev").glob("nvidia[0-9]*")) or any(
         shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
         for command in (["nvidia-smi", "-L"], ["rocm-smi", "--showid"], ["npu-smi", "info"])
     )

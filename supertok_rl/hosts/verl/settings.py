@@ -60,11 +60,6 @@ def model_config(recipe: DictConfig) -> dict[str, Any]:
     return config | config.get("text_config", {})
 
 
-def model_identity(recipe: DictConfig) -> str:
-    model = str(get(recipe, "actor_rollout_ref.model.path"))
-    return str(path.resolve()) if (path := Path(model).expanduser()).exists() else model
-
-
 def plain_path(path: Path) -> str:
     """verl resolves its config more than once, so no escape would keep `${` as text."""
     if "${" in str(path):
