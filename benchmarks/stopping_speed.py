@@ -1,7 +1,7 @@
 """What watching costs per decoding step, and what stopping saves in wall time on a model that really loops.
 
 python benchmarks/stopping_speed.py watch [--streams 1024] [--steps 2000]
-python benchmarks/stopping_speed.py loops [--problems 4] [--max-tokens 2048]
+python benchmarks/stopping_speed.py loops [--early-stop] [--problems 2] [--max-tokens 2048]
 """
 
 import argparse
@@ -76,32 +76,29 @@ def watch(streams, steps):
     )
 
 
-def loops(count, max_tokens):
-    """The first problems of AIME 2024, greedy, with default stopping. Each time includes loading the model."""
+def loops(count, max_tokens, early_stop):
+    """The first problems of AIME 2024 in one greedy batch, with default stopping. The time includes loading."""
     problems = read_problems(DATA / "problems" / "aime24.jsonl.gz")[:count]
     Detector(MODEL).stream().push([1])
-    for early_stop in (True, False):
-        settings = {"samples": 1, "temperature": 0, "max_tokens": max_tokens, "early_stop": early_stop}
-        with tempfile.TemporaryDirectory() as folder:
-            out, started, cpu = Path(folder) / "traces.jsonl", time.perf_counter(), time.process_time()
-            generate(MODEL, problems, out, load_config([{"generate": settings}]))
-            seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-            rows = [orjson.loads(line) for line in out.read_bytes().splitlines()]
-        lengths, stops = (
-            [len(row["token_ids"]) for row in rows],
-            [row.get("early_stop", {}).get("tokens") for row in rows],
-        )
-        print(f"early_stop={early_stop}: {seconds:.1f} s ({cpu:.1f} CPU s), {sum(lengths):,} tokens")
-        print(f"  lengths {lengths}, stops {stops}")
+    settings = {"samples": 1, "temperature": 0, "max_tokens": max_tokens, "early_stop": early_stop}
+    with tempfile.TemporaryDirectory() as folder:
+        out, started, cpu = Path(folder) / "traces.jsonl", time.perf_counter(), time.process_time()
+        generate(MODEL, problems, out, load_config([{"generate": settings}]))
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+        rows = [orjson.loads(line) for line in out.read_bytes().splitlines()]
+    print(f"{seconds:.1f} s ({cpu:.1f} CPU s)")
+    for row in rows:
+        print(f"  {len(row['token_ids'])} tokens, stop {row.get('early_stop')}, ends {row['response'][-200:]!r}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["watch", "loops"])
-    for name, default in {"streams": 1024, "steps": 2000, "problems": 4, "max-tokens": 2048}.items():
+    for name, default in {"streams": 1024, "steps": 2000, "problems": 2, "max-tokens": 2048}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--early-stop", action="store_true")
     given = parser.parse_args()
     if given.what == "watch":
         watch(given.streams, given.steps)
     else:
-        loops(given.problems, given.max_tokens)
+        loops(given.problems, given.max_tokens, given.early_stop)

@@ -142,7 +142,7 @@ class TransformersEngine:
             finished = self._is_eos[tokens]
             done = finished | (limits[live] == step + 1)
             if done.any():
-                for slot in np.flatnonzero(done):
+                for slot in np.flatnonzero(done).tolist():
                     row = live[slot]
                     sampled = ids[row, width : column + 1].tolist()
                     chunks[row] = Chunk(sampled, logprobs[row, : step + 1].tolist(), bool(finished[slot]))
