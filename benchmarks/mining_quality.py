@@ -87,9 +87,11 @@ def files() -> None:
 
 
 def sample() -> None:
-    """What choosing on a sample costs, on all the files together."""
+    """What choosing on a sample costs, on all the files together. With no budget, since that moves with the sample."""
     for name, overrides in {"the default sample": [], "every token": ["mining.sample_tokens=100000000"]}.items():
-        _, summary = mine_and_summarize(DATA / "traces", QWEN3, load_config(overrides=["mining.size=1000", *overrides]))
+        _, summary = mine_and_summarize(
+            DATA / "traces", QWEN3, load_config(overrides=["mining.size=1000", "mining.bits_budget=null", *overrides])
+        )
         print(name, f"{summary['data']['selected_on_tokens']:,}", summary["held_out"]["savings"]["entropy"])
 
 

@@ -61,7 +61,7 @@ def mine(
     if out is None:
         return mine_and_summarize(traces, tokenizer, config)[0]
     # The folder is replaced whole, and an extended model's holds a table too.
-    if others := sorted({file.name for file in Path(out).glob("[!.]*")} - {TABLE_FILE, SUMMARY_FILE}):
+    if others := sorted({file.name for file in Path(out).glob("*")} - {TABLE_FILE, SUMMARY_FILE, ".DS_Store"}):
         raise InputError(f"{out} holds {others[0]}, which mining did not write. Choose a new folder for --out.")
     with atomic_folder(out, overwrite, marker=TABLE_FILE) as folder:
         table, summary = mine_and_summarize(traces, tokenizer, config)

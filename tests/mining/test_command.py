@@ -50,13 +50,14 @@ def test_a_result_is_replaced_only_on_request(supertok, arguments):
     assert len(Supertokens.load(arguments[-1])) == 7
 
 
-def test_a_folder_with_other_work_is_never_replaced(supertok, arguments):
+@pytest.mark.parametrize("name", ["model.safetensors", ".notes"])
+def test_a_folder_with_other_work_is_never_replaced(supertok, arguments, name):
     assert supertok(*arguments).code == 0
-    (arguments[-1] / "model.safetensors").write_text("weights")
+    (arguments[-1] / name).write_text("weights")
     result = supertok(*arguments, "--overwrite")
     assert result.code == 1
-    assert "model.safetensors" in result.err
-    assert (arguments[-1] / "model.safetensors").exists()
+    assert name in result.err
+    assert (arguments[-1] / name).exists()
 
 
 def test_a_bad_row_leaves_nothing_behind(supertok, arguments, tmp_path):
