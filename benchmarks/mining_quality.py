@@ -38,6 +38,8 @@ def surprisal() -> None:
         "paper": ["mining.rule=paper"],
         "default": [],
         "`--size 250`": ["mining.size=250"],
+        "`digits: false`": ["mining.digits=false"],
+        "`digits: false`, `--size 250`": ["mining.digits=false", "mining.size=250"],
         "default, corpus statistics": ["mining.surprisal=corpus"],
         "default, a third of the logprobs": ["mining.surprisal=logprobs"],
         "max.yaml": ["mining.bits_budget=null", "mining.max_ids=16"],

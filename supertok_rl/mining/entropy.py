@@ -4,6 +4,7 @@ Merging proposes more phrases than are wanted. Rounds of pruning then parse the 
 be missed least, counting a hidden bit at the lowest price at which the rest keep to the budget.
 """
 
+import re
 from itertools import islice
 
 import numpy as np
@@ -21,6 +22,7 @@ _PROPOSALS_PER_ENTRY = 3
 _PROPOSAL_SLACK = 2.5
 # The share of the unwanted phrases that each round drops. Their uses pass to others, which may then be wanted.
 _DROPPED_SHARES = (0.5, 0.6, 0.7, 1.0)
+_NO_DIGITS = re.compile(r"\D+")
 _MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
 
 
@@ -30,7 +32,12 @@ def entropy_phrases(
     """At most `size` phrases of at least `min_votes` each, the most useful first. `budget` is in bits."""
     budget = np.inf if budget is None else budget
     proposals = grow_phrases(
-        sample, tokenizer, max_ids=settings.max_ids, min_votes=min_votes, price=1 / (_PROPOSAL_SLACK * budget)
+        sample,
+        tokenizer,
+        max_ids=settings.max_ids,
+        min_votes=min_votes,
+        price=1 / (_PROPOSAL_SLACK * budget),
+        has_shape=bool if settings.digits else _NO_DIGITS.fullmatch,
     )
     phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
     for share in _DROPPED_SHARES:

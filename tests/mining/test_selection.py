@@ -104,6 +104,15 @@ def test_phrases_are_whole_text_from_the_thinking(mined, prose, family, tmp_path
     assert max(len(entry.ids) for entry in table) <= 6
 
 
+def test_digits_can_be_kept_out_of_all_but_the_papers_rule(mined, prose):
+    def has_digits(**settings):
+        return any(re.search(r"\d", text) for text in texts_of(mined(prose, bits_budget=None, **settings)[0]))
+
+    assert has_digits(digits=True)
+    assert not has_digits(digits=False)
+    assert has_digits(digits=False, rule="paper")
+
+
 def test_stored_ids_give_the_table_that_text_gives(mined, prose, prose_tokenizer):
     stored = [replace(trace, token_ids=[*prose_tokenizer.encode(trace.response), 10**6]) for trace in prose]
     assert mined(stored)[0].entries == mined(prose)[0].entries
