@@ -1,6 +1,7 @@
 """Teaches an extended model to think in its supertokens."""
 
 import heapq
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -49,7 +50,7 @@ def sft(
 
     network = starting_model()
     check_supported(network)
-    layout = f"{arguments.world_size} {arguments.distributed_state.distributed_type} {arguments.bf16}"
+    layout = f"{arguments.world_size} {os.environ.get('ACCELERATE_USE_FSDP')} {arguments.bf16}"
     checkpoints = Checkpoints(out.resolve(), run_identity(network, examples, config, layout))
     if arguments.should_save and (others := checkpoints.of_other_runs()):
         say(

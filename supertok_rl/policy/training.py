@@ -30,10 +30,18 @@ _STEPS_BETWEEN_LOGS = 10
 _SECONDS_BETWEEN_LINES = 10
 
 
+class _Arguments(TrainingArguments):
+    @property
+    def device(self) -> torch.device:
+        """With several CPU processes it would be `cpu:0`, to which torch cannot load a checkpoint."""
+        device = super().device
+        return torch.device("cpu") if device.type == "cpu" else device
+
+
 def training_arguments(config: Config) -> TrainingArguments:
     """Also joins the launcher's other processes, so make it before the model is loaded."""
     settings = config.sft
-    arguments = TrainingArguments(
+    arguments = _Arguments(
         per_device_train_batch_size=settings.batch_size,
         gradient_accumulation_steps=settings.accumulation,
         num_train_epochs=settings.epochs,
@@ -68,10 +76,9 @@ def train(
     if recompute or (recompute is None and (torch.cuda.is_available() or max(map(len, examples)) > _LONG_TRACE)):
         student.model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments.output_dir = str(checkpoints.folder)
-    optimizer = torch.optim.AdamW(student.parameter_groups(), weight_decay=0.0, fused=True)
     usual_tokens = arguments.train_batch_size * fmean(example.response_length for example in examples)
     collate = partial(_collate, usual_tokens=usual_tokens)
-    trainer = _Trainer(student, arguments, collate, examples, optimizers=(optimizer, None))
+    trainer = _Trainer(student, arguments, collate, examples)
     trainer.remove_callback(PrinterCallback)  # it writes to stdout
     trainer.add_callback(_Watcher(checkpoints, trainer.accelerator))
 
@@ -102,6 +109,10 @@ def _diverged(step: int) -> ConfigError:
 
 
 class _Trainer(Trainer):
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        self.optimizer = torch.optim.AdamW(self.model.parameter_groups(), weight_decay=0.0, fused=True)
+        return self.optimizer
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
         """Traces of like length share a pass, so that little is padding and no process waits for another."""
         return _LikeLengths(self.train_dataset, self.args.train_batch_size * self.args.world_size, self.args.seed)
@@ -153,6 +164,9 @@ class _Watcher(TrainerCallback):
         """Clip spikes only. A fixed norm would scale long traces down and leave short ones as they are."""
         norms = [row["grad_norm"] for row in state.log_history[-20:] if "grad_norm" in row]
         args.max_grad_norm = _SPIKE * median(norms) if len(norms) >= 3 else _NO_CLIPPING
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_save &= state.global_step < state.max_steps  # the result itself is about to be written
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not math.isfinite(logs.get("loss", 0)):

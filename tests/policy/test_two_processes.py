@@ -1,0 +1,70 @@
+"""One launch on two CPU processes runs every mode, first replicated and then sharded by the shipped FSDP config."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits
+
+from supertok_rl.files import write_json, write_jsonl
+from supertok_rl.policy.sft import sft
+
+pytestmark = pytest.mark.slow
+
+RUNS = [(kind, mode) for kind in ("tied", "untied") for mode in MODES]
+LAYOUTS = ("ddp", "fsdp")
+CONTROL = {"control": True, "mode": "full"}
+
+
+def settings(**changes):
+    """Each step sees all eight traces, so one process must give the same model."""
+    return {"sft": QUICK | {"batch_size": 4} | changes}
+
+
+@pytest.fixture(scope="module")
+def launched(bases, extended, thoughts, repo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("launch")
+    write_jsonl(folder / "t.jsonl", (trace.to_row() for trace in thoughts[:8]))
+
+    def job(model, out, **changes):
+        paths = {"traces": folder / "t.jsonl", "model": model, "out": folder / out}
+        return {key: str(path) for key, path in paths.items()} | {"config": settings(**changes)}
+
+    jobs = []
+    for layout in LAYOUTS:
+        jobs += [{"fsdp": str(repo / "recipes" / "accelerate_fsdp.yaml")}] * (layout == "fsdp")
+        jobs += [job(extended[kind], f"{layout}-{kind}-{mode}", mode=mode) for kind, mode in RUNS]
+        jobs += [job(bases["tied"], f"{layout}-control", **CONTROL)]
+        jobs += [job(extended["tied"], f"{layout}-resumed", save_steps=3, gradient_checkpointing=True)] * 2
+        jobs += [job(extended["tied"], f"{layout}-bf16", bf16=True)]
+    write_json(folder / "jobs.json", jobs)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    worker = repo / "tests" / "support" / "sft_worker.py"
+    subprocess.run([sys.executable, "-m", *launcher, worker, folder / "jobs.json"], check=True, timeout=600)
+    return folder
+
+
+@pytest.mark.parametrize(("kind", "mode"), RUNS)
+def test_two_processes_train_the_model_that_one_does(kind, mode, launched, extended, phrases, tmp_path):
+    alone = sft(launched / "t.jsonl", extended[kind], tmp_path / "out", settings(mode=mode, batch_size=8))
+    ids = [5, phrases.first_id, 7]
+    for layout in LAYOUTS:
+        out = launched / f"{layout}-{kind}-{mode}"
+        old, new = logits(extended[kind], ids), logits(alone, ids)
+        assert (logits(out, ids) - new).norm() < 0.01 * (new - old).norm()
+        assert_only_intended_moved(extended[kind], out, mode, phrases.first_id)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_tied_control_bf16_and_resuming(layout, launched, bases, tmp_path):
+    alone = sft(launched / "t.jsonl", bases["tied"], tmp_path / "out", settings(**CONTROL, batch_size=8))
+    assert torch.allclose(logits(launched / f"{layout}-control", [5, 6]), logits(alone, [5, 6]), atol=1e-4)
+    unbroken = logits(launched / f"{layout}-tied-layers", [5, 6])
+    assert torch.allclose(logits(launched / f"{layout}-bf16", [5, 6]), unbroken, atol=0.02)
+    assert json.loads((launched / f"{layout}-resumed" / "sft.json").read_text())["resumed_from"] == "checkpoint-3"
+    assert torch.allclose(logits(launched / f"{layout}-resumed", [5, 6]), unbroken, atol=1e-6)
