@@ -150,12 +150,15 @@ def queue_batch(rows, partition="train"):
 
     fields = {
         "uid": [row["key"].partition("_")[0] for row in rows],
+        "num_turns": torch.tensor([row.get("turns", 2) for row in rows]),
         "extra_fields": [row["extra_fields"] for row in rows],
         "prompts": jagged([row["prompt"] for row in rows], torch.int64),
         "responses": jagged([row["response"] for row in rows], torch.int64),
         "response_mask": jagged([row["mask"] for row in rows], torch.int64),
         "rm_scores": jagged(map(on_last_token, rows), torch.float32),
     }
+    for name in rows[0].keys() & {"old_log_probs", "ref_log_prob"}:
+        fields[name] = jagged([row[name] for row in rows], torch.float32)
     keys, tags = [row["key"] for row in rows], [{"is_padding": row["key"].startswith("pad")} for row in rows]
     tq.kv_batch_put(keys=keys, partition_id=partition, fields=get_tensordict(fields), tags=tags)
     return tq.KVBatchMeta(keys=keys, tags=tags, partition_id=partition)

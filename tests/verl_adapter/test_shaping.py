@@ -87,12 +87,23 @@ def test_a_tools_reply_is_not_billed(base_model):
     def with_reply(key, reply):
         ids, mask = [*start, *reply, *end], [1] * len(start) + [0] * len(reply) + [1] * len(end)
         score = reward(ids, "42", prompt=prompt)  # as the manager, which sees no mask
-        return row(key, score, mask, prompt=prompt, response=ids, extra_fields={"reward_extra_info": score.as_dict()})
+        return row(key, score, mask, prompt=prompt, response=ids, turns=4)
 
     found, logged, _ = shape(
         trainer_for(base_model), [with_reply("p_0_0", []), with_reply("p_1_0", encode(" 7" * 300))]
     )
     assert logged[0] == logged[1] > 0.5 and not any(found["p_0_0"] + found["p_1_0"])
+
+
+def test_a_kl_penalty_in_the_reward_still_counts_and_a_batch_may_hold_no_group(base_model):
+    overrides = ["algorithm.use_kl_in_reward=true", "algorithm.kl_ctrl.kl_coef=0.1"]
+    trainer = trainer_for(base_model, *overrides, "algorithm.norm_adv_by_std_in_grpo=false")
+    rows = [
+        row(f"p_{drift}_0", Score(0.9, 1.0), (1,), old_log_probs=[-1], ref_log_prob=[-1 - drift]) for drift in (0, 2)
+    ]
+    found = shape(trainer, rows)[0]
+    assert found["p_0_0"] + found["p_2_0"] == pytest.approx([0.1, -0.1], abs=1e-6)
+    assert shape(trainer, rows[:1])[0] == {"p_0_0": [0]}
 
 
 def test_a_group_reward_replaces_accuracy_and_shaping(base_model, tmp_path):

@@ -239,7 +239,7 @@ def _progress_line(step: int, total_steps: int | None, data: dict[str, Any]) -> 
 
 
 def _errors_in(log: Path, start: int) -> str:
-    """The error that ended this attempt, after the first one near it, since a worker's failure shows only indirectly."""
+    """The error that ended this attempt, after the first one near it: a worker fails without ending the run."""
     with log.open("rb") as file:
         file.seek(max(start, log.stat().st_size - (1 << 20)))
         errors = _ERROR_LINE.findall(file.read().decode(errors="replace"))

@@ -43,9 +43,9 @@ class SupertokRewardManager(NaiveRewardManager):
         stop = (row.get("tool_extra_fields") or {}).get(STOP_FIELD)
         ended = len(response) < self._budget or int(response[-1]) in self.reward.tokenizer.eos_ids
         score_it = partial(
-            self.reward,
+            self._score,
             response,
-            (row.get("reward_model") or {}).get("ground_truth"),
+            ground_truth=(row.get("reward_model") or {}).get("ground_truth"),
             prompt=prompt,
             truncated=not (stop["finished"] if stop else ended),
             stopped=bool(stop and stop["stopped"]),
@@ -56,9 +56,16 @@ class SupertokRewardManager(NaiveRewardManager):
         if self._has_own_function or source in self._left_to_verl:
             score, others = await self._with_verls_verdict(data, score_it)
         else:
-            score = await asyncio.to_thread(score_it)
+            score = await score_it()
         fields = score.as_dict() | {SECONDS_FIELD: self.reward.take_seconds()}
         return {"reward_score": score.score, "reward_extra_info": others | fields}
+
+    async def _score(self, response: Any, **details: Any) -> Any:
+        """Most answers are graded at once. Only one that waits for a grader's process is worth a thread."""
+        billed = self.reward._bill(response, **details)
+        if callable(billed.verdict):
+            return (await asyncio.to_thread(self.reward._finish, [billed]))[0]
+        return self.reward._finish([billed])[0]
 
     async def _with_verls_verdict(self, data: Any, score_it: Any) -> tuple[Any, dict[str, Any]]:
         try:
@@ -68,9 +75,9 @@ class SupertokRewardManager(NaiveRewardManager):
                 self._has_failed = True
                 logging.getLogger(__name__).exception("The verifier failed. Such samples count in grader_error.")
             timed_out = float(isinstance(error, TimeoutError))
-            return replace(score_it(correct=False), grader_error=1.0, grader_timeout=timed_out), {}
+            return replace(await score_it(correct=False), grader_error=1.0, grader_timeout=timed_out), {}
         others = result["reward_extra_info"] | {"verifier_score": result["reward_score"]}
-        return score_it(correct=result["reward_extra_info"]), others if self._keeps_other_keys else {}
+        return await score_it(correct=result["reward_extra_info"]), others if self._keeps_other_keys else {}
 
 
 def _unpadded(batch: Any, row: dict[str, Any]) -> tuple[Any, Any]:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 import transfer_queue as tq
 from omegaconf import DictConfig
+from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
 from verl.utils.import_utils import load_extern_object
 from verl.utils.tensordict_utils import get_tensordict
 
@@ -20,6 +22,8 @@ from supertok_rl.reward.metrics import summarize
 from supertok_rl.reward.score import Score
 from supertok_rl.stopping.detector import REASONS
 from supertok_rl.vocab.tokenizer import load_tokenizer
+
+_SINGLE_TURN = 2  # verl counts the prompt and the response
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +39,7 @@ class GroupMember:
 class _Rollout:
     rows: list[int]  # an agent may write several sequences, of which the last is scored
     problem: str
+    turns: int
     score: Score
     extra_fields: dict[str, Any]
 
@@ -45,33 +50,51 @@ class BatchShaper:
     def __init__(self, recipe: DictConfig) -> None:
         self.config = our_settings(recipe)
         self.tokenizer = load_tokenizer(tokenizer_path(recipe))
+        self._has_kl_penalty = recipe.algorithm.use_kl_in_reward
         self._group_reward = _load(self.config.train.group_reward) if self.config.train.group_reward else None
 
     def __call__(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
-        """`stock` is verl's own step from `rm_scores` to `advantages`."""
-        data = _read(batch, "uid", "rm_scores", "response_mask", "extra_fields")
-        rollouts = _rollouts(batch, list(data["uid"]), list(data["extra_fields"]))
-        logged_scores = self._without_tool_replies(batch, rollouts, data["response_mask"], data["rm_scores"])
+        """`stock` is verl's own step, which also applies its KL penalty and rollout correction."""
+        rollouts = _rollouts(batch)
+        self._unbill_tool_replies(batch, rollouts)
+        result = stock(batch, metrics)
+
         counted = [rollout for rollout in rollouts if not rollout.score.left_out]
         groups = [[counted[index] for index in group] for group in group_rows(one.problem for one in counted)]
         groups = [group for group in groups if len(group) > 1]  # verl would give a lone rollout its whole reward
+        totals = np.zeros(len(batch), np.float32)
+        for group, bases in zip(groups, self._normalised(batch, groups), strict=True):
+            scores = [rollout.score for rollout in group]
+            shaped = [0.0] * len(group) if self._group_reward else shaping(scores, self.config, bases)
+            for rollout, base, extra in zip(group, bases, shaped, strict=True):
+                totals[rollout.rows] = base + extra
 
-        # A row outside these groups gets a group of its own, so that it moves no mean and no deviation.
-        problems, rewards = list(batch.keys), [0.0] * len(batch)
-        for group, group_rewards in zip(groups, self._rewards(batch, groups), strict=True):
-            for rollout, reward in zip(group, group_rewards, strict=True):
-                for row in rollout.rows:
-                    problems[row], rewards[row] = rollout.problem, reward
-        _write(batch, uid=problems, rm_scores=_on_last_token(rewards, logged_scores))
-        result = stock(batch, metrics)
-
-        advantages = self._shaped(groups, _read(batch, "advantages", "response_mask"))
-        _write(batch, uid=list(data["uid"]), rm_scores=logged_scores, advantages=advantages, returns=advantages)
+        masks = _read(batch, "response_mask")["response_mask"]  # only now, since verl may have rejected tokens
+        per_token = np.repeat(totals, masks.offsets().diff().numpy())
+        per_token[masks.values().numpy() == 0] = 0
+        advantages = torch.nested.nested_tensor_from_jagged(torch.from_numpy(per_token), masks.offsets())
+        _write(batch, advantages=advantages, returns=advantages)
         metrics.update({METRIC_PREFIX + name: value for name, value in self._metrics(rollouts).items()})
         return result
 
+    def _normalised(self, batch: Any, groups: list[list[_Rollout]]) -> list[list[float]]:
+        """verl's GRPO advantages, from one number for each rollout."""
+        rollouts = [rollout for group in groups for rollout in group]
+        rewards = torch.tensor(
+            [reward for group in self._rewards(batch, groups) for reward in group], dtype=torch.float32
+        )
+        if self._has_kl_penalty and rollouts:
+            penalised = _rows(_read(batch, "token_level_rewards")["token_level_rewards"])
+            rewards += torch.stack([penalised[one.rows[-1]].sum() - one.score.score for one in rollouts])
+        normalised, _ = compute_grpo_outcome_advantage(
+            token_level_rewards=rewards[:, None],
+            response_mask=torch.ones(len(rewards), 1),
+            index=[rollout.problem for rollout in rollouts],
+            norm_adv_by_std_in_grpo=self.config.reward.normalize,
+        )
+        return [part.tolist() for part in normalised[:, 0].split([len(group) for group in groups])]
+
     def _rewards(self, batch: Any, groups: list[list[_Rollout]]) -> list[Sequence[float]]:
-        """What verl is to normalise."""
         if self._group_reward is None:
             return [[rollout.score.acc for rollout in group] for group in groups]
         responses = _rows(_read(batch, "responses")["responses"])
@@ -82,38 +105,24 @@ class BatchShaper:
 
         return [self._group_reward([member(rollout) for rollout in group]) for group in groups]
 
-    def _shaped(self, groups: list[list[_Rollout]], data: Any) -> torch.Tensor:
-        # verl gives all of a rollout's own tokens one advantage. Its mask is read anew, since it may reject tokens.
-        masks, normalised = data["response_mask"], _rows(data["advantages"])
-        accuracy = [float(row[mask.numpy().argmax()]) for row, mask in zip(normalised, _rows(masks), strict=True)]
-        totals = torch.zeros(len(accuracy))
-        for group in groups:
-            bases = [accuracy[rollout.rows[-1]] for rollout in group]
-            scores = [rollout.score for rollout in group]
-            shaped = [0.0] * len(group) if self._group_reward else shaping(scores, self.config, bases)
-            for rollout, base, extra in zip(group, bases, shaped, strict=True):
-                totals[rollout.rows] = base + extra
-        per_token = totals.repeat_interleave(masks.offsets().diff()).mul_(masks.values())
-        return torch.nested.nested_tensor_from_jagged(per_token, masks.offsets())
-
-    def _without_tool_replies(self, batch: Any, rollouts: list[_Rollout], masks: Any, scores: Any) -> Any:
-        """Bill again the rollouts that hold a tool's tokens, since a reward manager is not shown the mask."""
-        own = _rows(masks)
-        with_tools = [one for one in rollouts if STOP_FIELD not in one.extra_fields and not own[one.rows[-1]].all()]
-        if not with_tools:
-            return scores
-        data = _read(batch, "prompts", "responses")
-        prompts, responses, values = _rows(data["prompts"]), _rows(data["responses"]), scores.sum(dim=1).tolist()
+    def _unbill_tool_replies(self, batch: Any, rollouts: list[_Rollout]) -> None:
+        """Score again the rollouts that may hold a tool's tokens, since a reward manager is not shown the mask."""
+        if not (with_tools := [rollout for rollout in rollouts if rollout.turns != _SINGLE_TURN]):
+            return
+        data = _read(batch, "prompts", "responses", "response_mask", "rm_scores")
+        prompts, responses, masks, scores = (
+            _rows(data[field]) for field in ("prompts", "responses", "response_mask", "rm_scores")
+        )
         for rollout in with_tools:
             row, old = rollout.rows[-1], rollout.score
             new = self._reward(
-                responses[row], correct=old.acc > 0, prompt=prompts[row], truncated=bool(old.truncated), mask=own[row]
+                responses[row], correct=old.acc > 0, prompt=prompts[row], truncated=bool(old.truncated), mask=masks[row]
             )
             faults = {name: getattr(old, name) for name in ("grader_error", "grader_timeout", "bad_gold")}
             rollout.score = replace(new, **faults)
             for row in rollout.rows:
-                values[row] = new.score
-        return _on_last_token(values, scores)
+                scores[row][-1] = new.score
+        _write(batch, rm_scores=data["rm_scores"])
 
     @cached_property
     def _reward(self) -> Reward:
@@ -131,15 +140,17 @@ class BatchShaper:
         return metrics
 
 
-def _rollouts(batch: Any, problems: list[str], extra_fields: list[dict[str, Any]]) -> list[_Rollout]:
+def _rollouts(batch: Any) -> list[_Rollout]:
     """verl's keys are `{problem}_{rollout}_{sequence}`."""
+    data = _read(batch, "num_turns", "extra_fields")
+    turns, extra_fields = data["num_turns"].tolist(), list(data["extra_fields"])
     sequences: dict[str, list[tuple[int, int]]] = {}
     for row, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True)):
         if not tag.get("is_padding"):
             rollout, _, sequence = key.rpartition("_")
             sequences.setdefault(rollout, []).append((int(sequence), row))
     rollouts = []
-    for numbered in sequences.values():
+    for key, numbered in sequences.items():
         rows = [row for _, row in sorted(numbered)]
         fields = extra_fields[rows[-1]]
         if "steps" not in fields.get("reward_extra_info", ()):
@@ -147,19 +158,17 @@ def _rollouts(batch: Any, problems: list[str], extra_fields: list[dict[str, Any]
                 "A rollout was not scored by our reward, so there is nothing to shape. Its agent loop may set "
                 "reward_score itself; leave that to reward.reward_manager.name=supertok."
             )
-        rollouts.append(_Rollout(rows, problems[rows[-1]], Score.from_dict(fields["reward_extra_info"]), fields))
+        rollouts.append(
+            _Rollout(
+                rows, key.rpartition("_")[0], turns[rows[-1]], Score.from_dict(fields["reward_extra_info"]), fields
+            )
+        )
     return rollouts
 
 
 def _rows(jagged: Any) -> Sequence[torch.Tensor]:
     """As `unbind`, without its checks in Python on every row."""
     return jagged.values().split(jagged.offsets().diff().tolist())
-
-
-def _on_last_token(values: Sequence[float], like: Any) -> torch.Tensor:
-    per_token = torch.zeros_like(like.values())
-    per_token[like.offsets()[1:] - 1] = torch.tensor(values, dtype=per_token.dtype)
-    return torch.nested.nested_tensor_from_jagged(per_token, like.offsets())
 
 
 def _read(batch: Any, *fields: str) -> Any:
