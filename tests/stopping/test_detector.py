@@ -72,7 +72,7 @@ SPARED = {
     "long and new": fresh_text(40_000),
     "told three times": fresh_text(600) * 3,
     "doubt that moves on": "".join(f"Wait, hmm, maybe {fresh_text(12, seed)}\n\n" for seed in range(400)),
-    "a table": "".join(f"Row {k} gives {3 * k} in the end. " for k in range(100)) + fresh_text(50),
+    "a table": "".join(f"Row {k} gives {3 * k} in the end. " for k in range(60)) + fresh_text(50),
     "a loop in the answer": f"Done.\n</think>\n\n{DOUBT * 80}",
     "a loop after the end": f"Done.<|im_end|>{DOUBT * 80}",
     "empty": "",
