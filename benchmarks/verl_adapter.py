@@ -3,7 +3,7 @@
     python benchmarks/verl_adapter.py [--rollouts 8192] [--tokens 8192] [--queue]
 
 Rollouts are cut from real QwQ-32B thinking, and end in an answer that needs no algebra, so that grading costs little.
-It is left in the time. `--queue` also runs the trainer's step on a real TransferQueue, beside verl's own step.
+It is also timed alone. `--queue` also runs the trainer's step on a real TransferQueue, beside verl's own step.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from data import DATA
 
 from supertok_rl import read_traces
 from supertok_rl.reward.advantages import batch_advantages
+from supertok_rl.reward.grading import Grader
 from supertok_rl.reward.metrics import summarize
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -90,6 +91,10 @@ def main():
     grouping = time.process_time() - started
     print(f"{len(rollouts):,} rollouts of {options.tokens:,} tokens, {metrics['acc']:.0%} correct, on one core")
     print(f"reward manager: {seconds:.2f} CPU s; advantages and metrics: {grouping:.2f} CPU s")
+    grader, started = Grader(), time.process_time()
+    for ids in rollouts:
+        grader(tokenizer.decode(ids[:-1]), "42", opened=True)
+    print(f"the grader alone, which the manager's time includes: {time.process_time() - started:.2f} CPU s")
     if options.queue:
         time_trainers(config, prompt, rollouts, fields)
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10:,} MB")

@@ -66,6 +66,14 @@ def test_settings_apply_in_order_and_the_command_line_wins_over_the_cpu(tmp_path
     assert (recipe.reward.num_workers, recipe.actor_rollout_ref.rollout.agent.num_workers) == (3, 1)
 
 
+def test_an_edited_copy_of_a_recipe_wins_over_ours(tmp_path):
+    (tmp_path / "grpo.yaml").write_text("defaults: [grpo, _self_]\ntrainer: {save_freq: 7}\n")
+    assert load_recipe(tmp_path / "grpo.yaml").trainer.save_freq == 7
+    copies = shutil.copytree(RECIPES, tmp_path / "copies")
+    (copies / "reward_only.yaml").write_text((RECIPES / "reward_only.yaml").read_text().replace("n: 8", "n: 5"))
+    assert load_recipe(copies / "dapo.yaml").actor_rollout_ref.rollout.n == 5
+
+
 def test_a_plain_verl_config_is_composed_over_verls_defaults(tmp_path):
     (tmp_path / "mine.yaml").write_text("reward: {reward_manager: {name: supertok}}\ntrainer: {save_frek: 5}\n")
     (found,) = checks.config_findings(load_recipe(tmp_path / "mine.yaml", check=False))

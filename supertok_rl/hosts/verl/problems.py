@@ -59,7 +59,7 @@ def _is_verls(path: Path) -> bool:
 
 
 def _converted(files: Sequence[str], config: Config, needs_answers: bool) -> pa.Table:
-    rows = []
+    rows: list[dict[str, Any]] = []
     for file in files:
         for number, problem in enumerate(read_problems(file, config=config), 1):
             if needs_answers and problem.ground_truth is None:

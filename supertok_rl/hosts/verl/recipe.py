@@ -95,7 +95,7 @@ def _find(recipe: PathLike) -> Path:
 
 
 def _compose(file: Path, overrides: list[str]) -> DictConfig:
-    folders = [file.parent, RECIPES, verl_configs()]
+    stock = verl_configs()
     from hydra import compose, initialize_config_dir
     from hydra.core.config_store import ConfigStore
     from hydra.errors import HydraException
@@ -103,10 +103,12 @@ def _compose(file: Path, overrides: list[str]) -> DictConfig:
     # Hydra gets the file as we read it, which spares it the file's name, encoding and search path.
     primary = read_yaml(file)
     primary.setdefault("defaults", ["ppo_trainer", "_self_"])
-    primary["hydra"] = {"searchpath": [literal(f"file://{folder}") for folder in folders]}
+    # Its neighbours come before our recipes, unless it builds on ours under the same name.
+    first, *others = [RECIPES, file.parent] if file.stem in primary.defaults else [file.parent, RECIPES]
+    primary["hydra"] = {"searchpath": [literal(f"file://{folder}") for folder in (*others, stock)]}
     ConfigStore.instance().store("supertok_recipe", primary)
     try:
-        with initialize_config_dir(str(RECIPES), version_base=None):
+        with initialize_config_dir(str(first), version_base=None):
             return compose("supertok_recipe", overrides)
     except (HydraException, OmegaConfBaseException) as error:
         reason = " ".join(str(error).partition("\n\n")[0].split()) or error.__cause__
