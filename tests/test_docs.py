@@ -67,7 +67,12 @@ def test_snippets_run(page, model, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     snippets = json.dumps(blocks(page, "bash", "python"))
     done = subprocess.run(
-        [sys.executable, "-c", RUN_BLOCKS], input=snippets, cwd=tmp_path, env=environment, text=True, capture_output=True
+        [sys.executable, "-c", RUN_BLOCKS],
+        input=snippets,
+        cwd=tmp_path,
+        env=environment,
+        text=True,
+        capture_output=True,
     )
     assert done.returncode == 0, done.stderr[-3000:]
 

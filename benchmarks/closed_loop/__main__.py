@@ -38,7 +38,9 @@ def sample(model, problems, seed, out):
     """With the whole budget and no early stopping, so that only the policy is measured."""
     if not out.exists():
         options = ["--config", RECIPES / "demo.yaml", "--set", f"seed={seed}", "--samples", 2]
-        supertok("generate", "--model", model, "--problems", problems, "--out", out, *options, log=out.with_suffix(".log"))
+        supertok(
+            "generate", "--model", model, "--problems", problems, "--out", out, *options, log=out.with_suffix(".log")
+        )
     return out
 
 
@@ -71,7 +73,9 @@ def main():
         for arm in ARMS:
             tried = {value: Outcome.of([trial.result()]) for value, trial in trials[arm].items()}
             enough = max(outcome.accuracy.mean() for outcome in tried.values()) - ACCURACY_SLACK
-            steps = {value: outcome.steps.mean() for value, outcome in tried.items() if outcome.accuracy.mean() >= enough}
+            steps = {
+                value: outcome.steps.mean() for value, outcome in tried.items() if outcome.accuracy.mean() >= enough
+            }
             chosen[arm] = min(steps, key=steps.get)
             finals[arm] = [start(arm, chosen[arm], seed, "test") for seed in SEEDS]
         outcomes = {arm: Outcome.of([final.result() for final in finals[arm]]) for arm in ARMS}

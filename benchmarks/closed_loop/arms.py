@@ -6,7 +6,7 @@ from pathlib import Path
 _REWARDS = Path(__file__).with_name("peer_rewards.py").resolve()
 _NO_STOPPING = "actor_rollout_ref.rollout.agent.default_agent_loop=single_turn_agent"
 _NO_SHAPING = "supertok.reward.shaping_weight=0"
-_WEIGHT, _WEIGHTS = "supertok.reward.shaping_weight={}", (15, 45)
+_WEIGHT, _WEIGHTS = "supertok.reward.shaping_weight={}", (5, 15)
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,14 @@ class Arm:
 
 
 ARMS = (
-    Arm("grpo", "Plain GRPO", "actor_rollout_ref.actor.optim.lr={}", (3e-4, 6e-4), (_NO_STOPPING, _NO_SHAPING), is_peer=True),
+    Arm(
+        "grpo",
+        "Plain GRPO",
+        "actor_rollout_ref.actor.optim.lr={}",
+        (5e-4, 1e-3),
+        (_NO_STOPPING, _NO_SHAPING),
+        is_peer=True,
+    ),
     Arm(
         "arlcp",
         "ARLCP",

@@ -70,7 +70,9 @@ def plot(untrained, outcomes, out):
     figure.suptitle("Closed-loop study on the synthetic task (a point per seed)")
     panels = {"accuracy": "Accuracy, %", "useful_checks": "Checks where the first pass slips, %"}
     for axes, (name, label) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        axes.scatter(untrained.steps.mean(), 100 * getattr(untrained, name).mean(), c="k", marker="x", label="Before RL")
+        axes.scatter(
+            untrained.steps.mean(), 100 * getattr(untrained, name).mean(), c="k", marker="x", label="Before RL"
+        )
         for (arm, outcome), colour in zip(outcomes.items(), _COLOURS, strict=True):
             steps, values = outcome.steps.mean((1, 2)), 100 * getattr(outcome, name).mean((1, 2))
             axes.scatter(steps, values, c=colour, marker="s" if arm.is_peer else "o", alpha=0.85, label=arm.label)

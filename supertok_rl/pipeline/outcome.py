@@ -17,7 +17,9 @@ def describe_outcome(job: Job) -> str:
     task = "the synthetic task" if job.config.run.synthetic else "the validation problems"
     lines = [f"Before and after, on {task}:", f"  {comparison_sentence(comparison)}"]
     if adoption := comparison.adoption:
-        lines.append(f"  {adoption.share.new:.0%} of its steps are supertokens ({adoption.used} of {adoption.size} used).")
+        lines.append(
+            f"  {adoption.share.new:.0%} of its steps are supertokens ({adoption.used} of {adoption.size} used)."
+        )
     key = f"{METRIC_PREFIX}stopped"
     if stopped := [step[key] for step in read_metrics(job.folder).values() if key in step]:
         lines.append(f"  In training, early stopping closed the thinking of {fmean(stopped):.1%} of rollouts.")

@@ -90,6 +90,10 @@ def _but(section: Any, *left_out: str) -> dict[str, Any]:
 def _training(job: Job) -> Any:
     """verl's settings, and those of ours that it reads."""
     config = job.config
-    theirs = {key: value for key, value in flat(OmegaConf.to_container(job.recipe)).items() if not _NO_EFFECT_ON_TRAINING.search(key)}
+    theirs = {
+        key: value
+        for key, value in flat(OmegaConf.to_container(job.recipe)).items()
+        if not _NO_EFFECT_ON_TRAINING.search(key)
+    }
     reward = _but(config.reward, "grader_workers")
     return theirs, reward, config.moves, config.stopping, config.train.vocab, config.train.group_reward

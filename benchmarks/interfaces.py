@@ -1,0 +1,108 @@
+"""Times every verb, Python call and host adapter on a small input and on one ten times as large.
+
+    supertok run demo
+    python benchmarks/interfaces.py runs/demo [--only WORD...]
+
+Whatever reads text gets a mix of five real sets under the Qwen3 tokenizer. Whatever runs a model gets the demo's tiny
+policy. Each measurement is a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import gzip
+import re
+import sys
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from calls import CALLS, TOKENIZER
+from data import DATA
+from timing import time_command
+
+SETS = ("r1-physics", "puzzles-groups", "gemma-4-mmlu-pro-groups", "qwen3.6-chinese-math", "r1-math")
+
+
+def real_traces():
+    for name in SETS:
+        with gzip.open(DATA / "traces" / f"{name}.jsonl.gz") as file:
+            yield from file
+
+
+def every(step, lines, out):
+    with out.open("wb") as file:
+        file.writelines(islice(lines, 0, None, step))
+    return out
+
+
+def verbs(demo, folder, scale):
+    """`scale` is 1 or 10."""
+    step, model = 10 // scale, demo / "testbed" / "model"
+    traces = every(step, real_traces(), folder / "real.jsonl")
+    tiny = every(step, (demo / "traces.jsonl").read_bytes().splitlines(True), folder / "tiny.jsonl")
+    problems = every(step, (demo / "testbed" / "test.jsonl").read_bytes().splitlines(True), folder / "problems.jsonl")
+    real, settings = [traces, "--tokenizer", TOKENIZER], ["--config", demo / "config.yaml"]
+    training = [f"actor_rollout_ref.model.path={model}", f"data.train_files={demo}/testbed/train.jsonl"]
+    training += [f"data.val_files={problems}", f"trainer.total_training_steps={2 * scale}"]
+    # So short an SFT would not pass the gate.
+    whole = [f"supertok.run.traces=[{tiny}]", "supertok.run.synthetic=false", f"supertok.sft.steps={30 * scale}"]
+    whole += ["supertok.gate.max_excess=99", "supertok.gate.max_rate_error=99", "supertok.gate.max_accuracy_drop=1"]
+    return {
+        "annotate": [traces],
+        "score": real,
+        "replay": real,
+        "calibrate": [*real, "--false-stop", 0.05, "--out", folder / "calibrated.yaml"],
+        "mine": [*real, "--size", 250, "--out", folder / "vocab"],
+        "compare": [*real, "--against", traces],
+        "report": [*real, "--out", folder / "report.html"],
+        "doctor": ["--model", model, "--problems", problems, "--traces", tiny],
+        "generate": ["--model", model, "--problems", problems, "--out", folder / "sampled.jsonl", *settings],
+        "extend": [tiny, "--model", model, "--vocab", demo / "vocab", "--out", folder / "extended", *settings],
+        "sft": [tiny, "--model", demo / "extended", "--out", folder / "sft", *settings, "--set", "sft.steps=null"],
+        "train": ["demo", *training, "--out", folder / "train"],
+        "run": ["demo", *training, *whole, "--out", folder / "run"],
+    }
+
+
+def supertok(*arguments):
+    return time_command(sys.executable, "-m", "supertok_rl", *arguments)
+
+
+def time_call(name, warm_up, traces):
+    timing = time_command(sys.executable, Path(__file__).with_name("calls.py"), name, warm_up, traces)
+    return timing._replace(wall=float(re.search(r"seconds=(\S+)", timing.output)[1]))
+
+
+def show(name, small, large):
+    cells = f"{small.wall:.2f} | {large.wall:.2f} | {large.wall / small.wall:.1f}x | {small.peak_mb:,.0f} | {large.peak_mb:,.0f}"
+    print(f"| {name} | {cells} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("demo", type=Path)
+    parser.add_argument("--only", nargs="+", default=[""], help="just the rows whose name holds one of these")
+    options = parser.parse_args()
+
+    def wanted(name):
+        return any(word in name for word in options.only)
+
+    with TemporaryDirectory() as small, TemporaryDirectory() as large:
+        folders = {1: Path(small), 10: Path(large)}
+        inputs = [verbs(options.demo.resolve(), folder, scale) for scale, folder in folders.items()]
+        ten = every(1, islice(real_traces(), 10), folders[1] / "ten.jsonl")
+        for name, arguments in (
+            ("--help", ["--help"]),
+            ("score, ten traces", ["score", ten, "--tokenizer", TOKENIZER]),
+        ):
+            print(f"supertok {name}: {sorted(supertok(*arguments).wall for _ in range(3))[1]:.2f} s, the median of 3")
+        print("\n| interface | small, s | 10x, s | growth | small, MB | 10x, MB |\n|---|---|---|---|---|---|")
+        for verb in inputs[0]:
+            if wanted(name := f"`supertok {verb}`"):
+                show(name, *(supertok(verb, *arguments[verb]) for arguments in inputs))
+        warm_up = folders[1] / "real.jsonl"
+        for name in filter(wanted, CALLS):
+            show(name, *(time_call(name, warm_up, folder / "real.jsonl") for folder in folders.values()))
+
+
+if __name__ == "__main__":
+    main()
