@@ -1,11 +1,12 @@
 """Atomic results: a file or folder appears under its name whole, or not at all."""
 
+import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from uuid import uuid4
 
 import orjson
@@ -22,6 +23,27 @@ def refuse_existing(path: PathLike, overwrite: bool) -> None:
     path = Path(path)
     if not overwrite and path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
+def refuse_folder(path: PathLike, overwrite: bool, marker: str) -> None:
+    """`marker` names a file that every such result holds. A folder without it is someone's other work, so not even
+    `overwrite` replaces it."""
+    path = Path(path)
+    refuse_existing(path, overwrite)
+    if path.exists() and not (path / marker).exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} holds no {marker}, so it is not an earlier result. Choose another --out.")
+
+
+def open_locked(path: Path, guarded: Path) -> BinaryIO:
+    """Open a file for appending, and keep other runs away from `guarded` until every copy of it is closed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("a+b")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise InputError(f"Another run is writing {guarded}. Wait for it, or choose another --out.") from None
+    return file
 
 
 def _scratch_beside(path: Path) -> Path:
@@ -66,15 +88,9 @@ def atomic_file(path: PathLike, overwrite: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: PathLike, overwrite: bool = False, *, marker: str) -> Iterator[Path]:
-    """Yield an empty scratch folder, which becomes `path` if the block succeeds.
-
-    `marker` names a file that every such result holds. A folder without it is someone's other work, so not even
-    `overwrite` replaces it.
-    """
+    """Yield an empty scratch folder, which becomes `path` if the block succeeds. See `refuse_folder` for `marker`."""
     path = Path(path).resolve()
-    refuse_existing(path, overwrite)
-    if path.exists() and not (path / marker).exists() and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} holds no {marker}, so it is not an earlier result. Choose another --out.")
+    refuse_folder(path, overwrite, marker)
     scratch, replaced = _scratch_beside(path), _scratch_beside(path)
     scratch.mkdir()
     try:

@@ -1,8 +1,9 @@
 """Puts the verbs together, and turns errors that users can fix into one message."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -21,14 +22,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
 for verb in VERBS:
-    if find_spec(f"supertok_rl.cli.{verb}"):
-        module = import_module(f"supertok_rl.cli.{verb}")
-        app.command(verb, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
+    module = import_module(f"supertok_rl.cli.{verb}")
+    app.command(verb, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
 
 
 def main() -> None:
+    # numba, torch and a vocabulary are a great many long-lived objects. Sweeping them takes a sixth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="supertok")
     except (SupertokError, OSError) as error:

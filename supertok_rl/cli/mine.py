@@ -1,7 +1,5 @@
 """`supertok mine`"""
 
-import atexit
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -26,9 +24,6 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Choose supertokens from the thinking in traces."""
-    # numba and a vocabulary are a great many long-lived objects. Sweeping them takes a sixth of a short run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     from supertok_rl.mining.api import mine
 
     mine(

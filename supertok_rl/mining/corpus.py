@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 from threading import Lock
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from supertok_rl.mining.spool import Spool
 from supertok_rl.mining.threads import ordered_map
 from supertok_rl.progress import track
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.traces.thinking import split_thinking
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
@@ -140,11 +139,9 @@ class Corpus:
         ids, bits = self._from_text(trace) if trace.token_ids is None else self._from_ids(trace)
         question = (trace.prompt or "") if self._config.mining.scorer else ""
         prompt = np.frombuffer(question.encode(errors="replace"), np.uint8)
-        problem = blake2b(f"{self._config.seed}:{trace.group}".encode(errors="replace"), digest_size=8)
-        draw = problem.copy()
-        draw.update(ids.tobytes())
-        held_out = is_held_out(trace.group, self._config.mining.held_out, self._config.seed)
-        return _Encoded(ids, bits, prompt, int.from_bytes(problem.digest()), int.from_bytes(draw.digest()), held_out)
+        group, seed = trace.group, self._config.seed
+        held_out = is_held_out(group, self._config.mining.held_out, seed)
+        return _Encoded(ids, bits, prompt, draw_lot(group, seed), draw_lot(group, seed, ids.tobytes()), held_out)
 
     def _from_text(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         with self._building:  # the first thread builds the encoder, and the others wait for it

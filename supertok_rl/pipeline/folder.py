@@ -1,6 +1,5 @@
 """The run folder: what each stage was run with, whether it finished, and who holds the folder now."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -11,7 +10,7 @@ from uuid import uuid4
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import remove, remove_partials, write_json
+from supertok_rl.files import open_locked, remove, remove_partials, write_json
 
 FORMAT = 1
 RECORD = "run.json"
@@ -59,12 +58,7 @@ class RunFolder:
     @contextmanager
     def hold(self) -> Iterator[int]:
         """Keep other runs out. Yields the lock's descriptor; a stage that inherits it holds the folder too."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / _LOCK).open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another run is using {self.path}. Wait for it, or choose another --out.") from None
+        with open_locked(self.path / _LOCK, self.path) as lock:
             self._read()
             remove_partials(self.path)
             yield lock.fileno()

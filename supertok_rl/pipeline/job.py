@@ -10,7 +10,7 @@ from supertok_rl.config import Config
 from supertok_rl.hosts.verl.settings import data_files, get, our_settings
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
-from supertok_rl.traces.split import problem_rank
+from supertok_rl.traces.split import draw_lot
 
 MODEL_KEY, TRAIN_KEY, VAL_KEY = "actor_rollout_ref.model.path", "data.train_files", "data.val_files"
 
@@ -38,4 +38,4 @@ class Job:
         if most is None or most >= len(problems):
             return problems
         # Under another seed than the held-out split's, or the sample would be the held-out problems.
-        return sorted(problems, key=lambda problem: problem_rank(problem.problem_id, self.config.seed + 1))[:most]
+        return sorted(problems, key=lambda problem: draw_lot(problem.problem_id, self.config.seed + 1))[:most]

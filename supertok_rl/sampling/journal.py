@@ -1,6 +1,5 @@
 """The responses that `generate` has sampled so far, kept so that a killed run goes on where it was."""
 
-import fcntl
 import os
 from glob import escape
 from pathlib import Path
@@ -8,8 +7,7 @@ from typing import Self
 
 import orjson
 
-from supertok_rl.errors import InputError
-from supertok_rl.files import json_line
+from supertok_rl.files import json_line, open_locked
 from supertok_rl.progress import say
 from supertok_rl.sampling.loop import Rollout, Stop
 
@@ -18,15 +16,9 @@ class Journal:
     """An append-only file beside `out`, named after the settings, so that other settings never read it."""
 
     def __init__(self, out: Path, fingerprint: str) -> None:
-        out.parent.mkdir(parents=True, exist_ok=True)
         self._path = out.with_name(f".{out.name}.{fingerprint}.journal")
         self._pattern = f".{escape(out.name)}.{'?' * len(fingerprint)}.journal"
-        self._file = self._path.open("a+b")
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            self._file.close()
-            raise InputError(f"Another run is writing {out}. Wait for it, or choose another --out.") from None
+        self._file = open_locked(self._path, out)
         self._offsets = self._index()
         if not self._offsets and len(list(out.parent.glob(self._pattern))) > 1:
             say(f"An unfinished run for {out} had another model or other settings, so this one starts afresh.")

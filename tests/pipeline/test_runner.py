@@ -22,7 +22,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(tmp_path, how):
     process = run_quickly(tmp_path / "run")
     wait_until((tmp_path / "pids").exists)
     message, code = finish(tmp_path / "run")
-    assert code == 1 and "Another run is using" in message
+    assert code == 1 and "Another run is writing" in message
 
     process.send_signal(how)
     assert "Traceback" not in process.communicate()[1]

@@ -5,13 +5,13 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from hashlib import blake2b
 from itertools import chain, zip_longest
 from typing import Any
 
 from supertok_rl.analysis.measures import Measurer
 from supertok_rl.stopping.profile import Profile, profile
 from supertok_rl.traces.record import Trace
+from supertok_rl.traces.split import draw_lot
 
 _ROLLOUTS_TOGETHER = 4  # of one problem and outcome, before any problem gets more
 _EXTREMES = 10  # of each outcome, the longest and the most repetitive
@@ -21,7 +21,7 @@ _EXTREMES = 10  # of each outcome, the longest and the most repetitive
 class Pick:
     index: int
     trace: Trace
-    draw: tuple[int, bytes] | None  # its place among the random ribbons; None if it is here only as an extreme
+    draw: tuple[int, int] | None  # its place among the random ribbons; None if it is here only as an extreme
 
 
 class _Best:
@@ -44,7 +44,7 @@ class Survey:
     def __init__(self, name: str, traces: Iterable[Trace], measurer: Measurer) -> None:
         self.name, self.measurer = name, measurer
         self.profiles: list[Profile] = []
-        self._seen: Counter[tuple[bytes, bool | None]] = Counter()
+        self._seen: Counter[tuple[int, bool | None]] = Counter()
         size = measurer.config.analysis.shown_traces
         self._samples = {outcome: (_Best(size), _Best(_EXTREMES), _Best(_EXTREMES)) for outcome in (True, False, None)}
         self.measures = measurer.measure(traces, self._watch)
@@ -53,7 +53,7 @@ class Survey:
         index, config = len(self.profiles), self.measurer.config
         self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
         # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
-        lot = blake2b(f"{config.seed}:{trace.group}".encode(errors="replace"), digest_size=8).digest()
+        lot = draw_lot(trace.group, config.seed)
         earlier = self._seen[lot, trace.correct]
         self._seen[lot, trace.correct] += 1
         random, longest, repetitive = self._samples[trace.correct]
