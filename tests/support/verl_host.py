@@ -150,7 +150,7 @@ def queue_batch(rows, partition="train"):
 
     fields = {
         "uid": [row["key"].partition("_")[0] for row in rows],
-        "num_turns": torch.tensor([row.get("turns", 2) for row in rows]),
+        "num_turns": [row.get("turns", 2) for row in rows],
         "extra_fields": [row["extra_fields"] for row in rows],
         "prompts": jagged([row["prompt"] for row in rows], torch.int64),
         "responses": jagged([row["response"] for row in rows], torch.int64),

@@ -143,7 +143,7 @@ class BatchShaper:
 def _rollouts(batch: Any) -> list[_Rollout]:
     """verl's keys are `{problem}_{rollout}_{sequence}`."""
     data = _read(batch, "num_turns", "extra_fields")
-    turns, extra_fields = data["num_turns"].tolist(), list(data["extra_fields"])
+    turns, extra_fields = list(map(int, data["num_turns"])), list(data["extra_fields"])
     sequences: dict[str, list[tuple[int, int]]] = {}
     for row, (key, tag) in enumerate(zip(batch.keys, batch.tags, strict=True)):
         if not tag.get("is_padding"):
