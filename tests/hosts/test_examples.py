@@ -61,3 +61,10 @@ def test_mine_supertokens(run):
 def test_trl_grpo(run):
     with patch("trl.import_utils.is_vllm_available", return_value=False):
         assert run("trl_grpo").count("'supertok/steps'") == 2
+
+
+def test_make_easy_sums(run, repo, supertok):
+    run("make_easy_sums")
+    traces = f"supertok.run.traces=[{repo / 'examples' / 'synthetic_traces.jsonl'}]"
+    result = supertok("run", repo / "examples" / "smollm2_cpu.yaml", traces, "--dry-run")
+    assert (result.code, result.err, result.out.split()[0]) == (0, "", "mine")
