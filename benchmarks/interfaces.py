@@ -73,8 +73,8 @@ def time_call(name, warm_up, traces):
 
 
 def show(name, small, large):
-    cells = f"{small.wall:.2f} | {large.wall:.2f} | {large.wall / small.wall:.1f}x | {small.peak_mb:,.0f} | {large.peak_mb:,.0f}"
-    print(f"| {name} | {cells} |", flush=True)
+    times = f"{small.wall:.2f} | {large.wall:.2f} | {large.wall / small.wall:.1f}x"
+    print(f"| {name} | {times} | {small.peak_mb:,.0f} | {large.peak_mb:,.0f} |", flush=True)
 
 
 def main():

@@ -9,10 +9,10 @@ import argparse
 import json
 import os
 import sys
-import time
 from pathlib import Path
 
 from data import DATA
+from timing import time_command
 
 TOKENIZER = DATA / "tokenizers" / "qwen3"
 SIZE = 1000
@@ -46,16 +46,9 @@ def run_peer(corpus: Path) -> None:
 
 def timed(repeats: int, *arguments: object) -> tuple[float, float, float]:
     """Wall seconds, CPU seconds and peak GB of the fastest run."""
-    runs = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        command = [sys.executable, *map(str, arguments)]
-        process = os.posix_spawn(sys.executable, command, os.environ | {"TOKENIZERS_PARALLELISM": "true"})
-        _, status, usage = os.wait4(process, 0)
-        if status:
-            sys.exit(f"failed: {command}")
-        runs.append((time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9))
-    return min(runs)
+    os.environ["TOKENIZERS_PARALLELISM"] = "true"
+    fastest = min(time_command(sys.executable, *arguments) for _ in range(repeats))
+    return fastest.wall, fastest.cpu, fastest.peak_mb / 1024
 
 
 def main() -> None:

@@ -5,16 +5,15 @@
 Every set is mixed in, and sets are used again under new problem ids to reach the count.
 """
 
-import os
 import random
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from data import DATA
+from timing import time_command
 
 from supertok_rl import read_traces
 from supertok_rl.files import write_jsonl
@@ -29,14 +28,8 @@ def write_traces(path: Path, count: int) -> None:
 
 
 def run(*arguments: object) -> str:
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "supertok_rl", *map(str, arguments)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(command)}")
-    wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    return f"{wall:.1f} | {cpu:.1f} | {usage.ru_maxrss / 1024:.0f}"
+    timing = time_command(sys.executable, "-m", "supertok_rl", *arguments)
+    return f"{timing.wall:.1f} | {timing.cpu:.1f} | {timing.peak_mb:.0f}"
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ defaults: [grpo, _self_]
 supertok:
   run: {eval_samples: 2}
   generate: {max_tokens: 48, temperature: 0.7}
-  mining: {size: 100, digits: false, scorer_tokens: 10000}
+  mining: {size: 100, scorer_tokens: 10000}
   sft: {max_length: 1024, max_traces: 12, learning_rate: 5.0e-4}
   gate: {traces: 8, window: 384, samples: 0}
   # This model seldom stops by itself within so small a budget, so a cut-off response is graded as it stands.

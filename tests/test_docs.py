@@ -90,7 +90,9 @@ def test_commands_that_cannot_run_here_name_real_things(page, monkeypatch):
     monkeypatch.chdir(REPO)
     for words in commands(page, "bash gpu"):
         modules = [word for word in words if word.startswith("supertok_rl.")]
-        files = [match[1] for word in words if (match := re.fullmatch(r"(?:\$PWD/)?((?:reward|recipes|examples)/.*)", word))]
+        files = [
+            match[1] for word in words if (match := re.fullmatch(r"(?:\$PWD/)?((?:reward|recipes|examples)/.*)", word))
+        ]
         assert all(map(pkgutil.resolve_name, modules)) and all((REPO / file).exists() for file in files)
         if starts := [index for index, word in enumerate(words) if word in ("supertok", "supertok_rl")]:
             verb, *arguments = words[starts[0] + 1 :]

@@ -7,10 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
-from supertok_rl.hosts.verl.launch import _flat as flat
-from supertok_rl.hosts.verl.settings import data_files
+from supertok_rl.hosts.verl.settings import data_files, flat
 from supertok_rl.pipeline import work
 from supertok_rl.pipeline.fingerprint import contents
 from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
@@ -90,10 +87,6 @@ def _but(section: Any, *left_out: str) -> dict[str, Any]:
 def _training(job: Job) -> Any:
     """verl's settings, and those of ours that it reads."""
     config = job.config
-    theirs = {
-        key: value
-        for key, value in flat(OmegaConf.to_container(job.recipe)).items()
-        if not _NO_EFFECT_ON_TRAINING.search(key)
-    }
+    theirs = {key: value for key, value in flat(job.recipe).items() if not _NO_EFFECT_ON_TRAINING.search(key)}
     reward = _but(config.reward, "grader_workers")
     return theirs, reward, config.moves, config.stopping, config.train.vocab, config.train.group_reward

@@ -21,7 +21,7 @@ def run_apart(work: Callable[[], None], lock: int) -> int:
     command = [sys.executable, "-P", "-m", __name__, str(message_out)]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=(lock, message_out), start_new_session=True) as child,
-        open(message_in, encoding="utf-8") as messages,
+        os.fdopen(message_in, encoding="utf-8") as messages,
     ):
         os.close(message_out)
         assert child.stdin is not None

@@ -1,5 +1,6 @@
 """The reward that hosts and people call."""
 
+import asyncio
 import inspect
 import threading
 import time
@@ -82,6 +83,13 @@ class Reward:
         """
         told = {"ground_truth": ground_truth, "data_source": data_source, "extra_info": extra_info}
         billed = self._bill(response, prompt, mask, stopped, correct=correct, truncated=truncated, **told)
+        return self._finish([billed])[0]
+
+    async def score_async(self, response: Any, **details: Any) -> Score:
+        """`__call__` for an event loop. Only an answer that waits for a grader's process is worth a thread."""
+        billed = self._bill(response, **details)
+        if callable(billed.verdict):
+            return (await asyncio.to_thread(self._finish, [billed]))[0]
         return self._finish([billed])[0]
 
     def score_many(self, responses: Sequence[Any], ground_truth: Any = None, **columns: Any) -> list[Score]:

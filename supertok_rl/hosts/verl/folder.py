@@ -1,18 +1,17 @@
 """The folder of one training run: its checkpoints, metrics and exported model."""
 
-import fcntl
 import os
 import shutil
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import atomic_folder, remove, write_json, write_jsonl, write_text
+from supertok_rl.files import atomic_folder, open_locked, remove, write_json, write_jsonl, write_text
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 _STEP_PREFIX = "global_step_"
@@ -36,16 +35,9 @@ class TrainFolder:
         # verl's file logger empties its file at every start, so each attempt's rows are gathered from here.
         self.fresh_metrics = path / ".metrics.attempt.jsonl"
 
-    @contextmanager
-    def hold(self) -> Iterator[int]:
-        """Keep other runs out. Yields the lock's descriptor."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".train.lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise InputError(f"Another run is training into {self.path}. Choose another --out.") from None
-            yield lock.fileno()
+    def hold(self) -> BinaryIO:
+        """Keep other runs out while the file that this returns is open."""
+        return open_locked(self.path / ".train.lock", self.path)
 
     def refuse_inputs_within(self, inputs: Iterable[str | None]) -> None:
         """A run rewrites these folders, and `clear` deletes them."""

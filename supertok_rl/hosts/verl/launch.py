@@ -58,7 +58,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
     record = {
         "model": _model_digest(get(recipe, "actor_rollout_ref.model.path")),
         "problems": _problems_digest(training),
-        "settings": _flat(OmegaConf.to_container(recipe)),
+        "settings": settings.flat(recipe),
     }
     with folder.hold() as lock:
         remove_partials(folder.path)
@@ -85,7 +85,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
         _batch_on_cpu(recipe, training + validation)
         write_text(folder.config, OmegaConf.to_yaml(recipe))
         say(f"Training on the {'CPU' if settings.runs_on_cpu(recipe) else 'GPUs'}. verl's log is {folder.log}")
-        _run_verl(folder, lock, get(recipe, "trainer.total_training_steps"))
+        _run_verl(folder, lock.fileno(), get(recipe, "trainer.total_training_steps"))
 
         step, rows = folder.settle_checkpoints(), folder.gather_metrics()
         if not step or (rows and rows[-1]["step"] > step):
@@ -264,9 +264,3 @@ def _problems_digest(parts: list[Part]) -> str:
         for batch in part.table.to_batches(4096):
             digest.update(orjson.dumps(batch.to_pylist(), default=str))
     return digest.hexdigest()
-
-
-def _flat(node: Any, prefix: str = "") -> dict[str, Any]:
-    if not isinstance(node, dict):
-        return {prefix.removesuffix("."): node}
-    return {name: value for key, child in node.items() for name, value in _flat(child, f"{prefix}{key}.").items()}

@@ -43,7 +43,7 @@ class SupertokRewardManager(NaiveRewardManager):
         stop = (row.get("tool_extra_fields") or {}).get(STOP_FIELD)
         ended = len(response) < self._budget or int(response[-1]) in self.reward.tokenizer.eos_ids
         score_it = partial(
-            self._score,
+            self.reward.score_async,
             response,
             ground_truth=(row.get("reward_model") or {}).get("ground_truth"),
             prompt=prompt,
@@ -59,13 +59,6 @@ class SupertokRewardManager(NaiveRewardManager):
             score = await score_it()
         fields = score.as_dict() | {SECONDS_FIELD: self.reward.take_seconds()}
         return {"reward_score": score.score, "reward_extra_info": others | fields}
-
-    async def _score(self, response: Any, **details: Any) -> Any:
-        """Most answers are graded at once. Only one that waits for a grader's process is worth a thread."""
-        billed = self.reward._bill(response, **details)
-        if callable(billed.verdict):
-            return (await asyncio.to_thread(self.reward._finish, [billed]))[0]
-        return self.reward._finish([billed])[0]
 
     async def _with_verls_verdict(self, data: Any, score_it: Any) -> tuple[Any, dict[str, Any]]:
         try:

@@ -40,6 +40,14 @@ def put(recipe: DictConfig, key: str, value: Any) -> None:
     OmegaConf.update(recipe, key, value, merge=False, force_add=True)
 
 
+def flat(node: Any, prefix: str = "") -> dict[str, Any]:
+    """Every value by its dotted key, with references left as they are written."""
+    node = OmegaConf.to_container(node) if isinstance(node, DictConfig) else node
+    if not isinstance(node, dict):
+        return {prefix.removesuffix("."): node}
+    return {name: value for key, child in node.items() for name, value in flat(child, f"{prefix}{key}.").items()}
+
+
 def our_settings(recipe: DictConfig) -> Config:
     """The `supertok:` block. verl normalises accuracy itself, so its switch for that replaces ours."""
     config = as_config(recipe.get("supertok"))
