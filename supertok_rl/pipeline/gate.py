@@ -167,8 +167,10 @@ def _held_out(traces: "TraceSource", config: Config) -> list[Trace]:
 
 def _read_measures(model: str, control: str, traces: list[Trace], window: int) -> dict[str, Estimate | None]:
     from supertok_rl.policy.examples import ExampleMaker
+    from supertok_rl.policy.model import context_length, load_settings
 
-    examples = [example.abridged(window) for example in ExampleMaker(load_tokenizer(model)).make_all(traces)]
+    context = context_length(load_settings(model))
+    examples = [example.abridged(window, context) for example in ExampleMaker(load_tokenizer(model)).make_all(traces)]
     ours, theirs = _fit(model, examples), _fit(control, examples)
     return {
         "bits_per_byte": estimate(np.divide, ours.bits, ours.bytes),

@@ -4,6 +4,7 @@ They are built as generation prompt plus response, because chat templates strip 
 """
 
 import heapq
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -58,8 +59,11 @@ class Example:
         ids = np.where(phrases < 0, self.ids[starts], phrases + table.first_id)
         return Example(ids.astype(np.int32), self.roles[starts])
 
-    def abridged(self, window: int) -> "Example":
+    def abridged(self, window: int, context: int = sys.maxsize) -> "Example":
         """The prompt, and a quarter of `window` each from the start, middle and end of the thinking and the answer."""
+        window = min(window, context // 2)
+        if (excess := len(self) - self.response_length + window - context) > 0:  # the prompt loses its start
+            return Example(self.ids[excess:], self.roles[excess:]).abridged(window)
         if self.response_length <= window:
             return self
         quarter, start = window // 4, len(self) - self.response_length

@@ -14,7 +14,16 @@ from supertok_rl.files import PathLike, atomic_folder, write_json
 from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
-from supertok_rl.policy.model import Model, check_supported, load_model, load_settings, resize, save_model, untie
+from supertok_rl.policy.model import (
+    Model,
+    check_supported,
+    context_length,
+    load_model,
+    load_settings,
+    resize,
+    save_model,
+    untie,
+)
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
 from supertok_rl.progress import say, track
 from supertok_rl.vocab.table import Supertokens
@@ -93,7 +102,7 @@ def add_mean_rows(model: Model, table: Supertokens) -> None:
 def _distill(model: Model, table: Supertokens, examples: Sequence[Example], config: Config) -> dict[str, Any]:
     settings, multiple = config.extend, _GPU_MULTIPLE if torch.cuda.is_available() else 1
     contexts = settings.contexts or _CONTEXTS * multiple
-    snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed))
+    snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed % 2**32))
     if not snippets:
         raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
     steps = np.unique(np.concatenate(snippets))
@@ -104,7 +113,7 @@ def _distill(model: Model, table: Supertokens, examples: Sequence[Example], conf
 
     usual = multiple * max(_HEAD_TOKENS * len(table), _LEAST_HEAD_TOKENS)
     budget = settings.head_tokens or min(usual, _MOST_HEAD_TOKENS)
-    excerpts = (example.abridged(settings.window).merged(table) for example in examples)
+    excerpts = (example.abridged(settings.window, context_length(model.config)).merged(table) for example in examples)
     seen = observe(model, table, _up_to(budget, excerpts))
     fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)
     return {"snippets": len(snippets), "unseen_supertokens": unseen, "head_tokens": len(seen.states)}

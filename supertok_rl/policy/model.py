@@ -1,5 +1,6 @@
 """Loads and saves causal language models, and finds their parts."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,6 +42,11 @@ def load_settings(name: str) -> Any:
     """The model's config.json."""
     with _loading(name):
         return AutoConfig.from_pretrained(name)
+
+
+def context_length(settings: Any) -> int:
+    """How many positions a model holds, by its config. One that states no limit has none."""
+    return getattr(settings.get_text_config(), "max_position_embeddings", None) or sys.maxsize
 
 
 @contextmanager

@@ -16,7 +16,15 @@ from supertok_rl.files import PathLike, atomic_folder, refuse_existing, write_js
 from supertok_rl.policy.checkpoints import Checkpoints, run_identity
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, shuffle_key, training_traces
-from supertok_rl.policy.model import Model, check_supported, load_model, load_settings, resize, save_model
+from supertok_rl.policy.model import (
+    Model,
+    check_supported,
+    context_length,
+    load_model,
+    load_settings,
+    resize,
+    save_model,
+)
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
@@ -39,7 +47,8 @@ def sft(
         raise InputError(f"{source} has no supertokens. Run `supertok extend` first, or pass --control.")
     table = None if config.sft.control else tokenizer.supertokens
     arguments = training_arguments(config)
-    examples, counts = _examples(traces, tokenizer, table, _length_limit(source, config), config)
+    limit = min(config.sft.max_length, context_length(load_settings(source)))
+    examples, counts = _examples(traces, tokenizer, table, limit, config)
 
     def starting_model() -> Model:
         network = load_model(source, arguments.bf16)
@@ -68,7 +77,8 @@ def sft(
     if arguments.should_save:
         # The trained copy may be sharded or wrapped, so what it learnt goes into a fresh one.
         student = Student(starting_model(), table, config.sft)
-        student.load_state_dict(trained, strict=False)
+        for name, parameter in student.trained().items():
+            parameter.data = trained[name]
         with atomic_folder(out, overwrite, marker=RECORD_FILE) as folder:
             save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
             write_tokenizer(folder, source, tokenizer, table)
@@ -79,11 +89,6 @@ def sft(
         say(f"Wrote {out} after {record['steps']:,} steps on {len(examples):,} traces.")
     arguments.distributed_state.wait_for_everyone()
     return out
-
-
-def _length_limit(source: str, config: Config) -> int:
-    context = getattr(load_settings(source).get_text_config(), "max_position_embeddings", None)
-    return min(config.sft.max_length, context or config.sft.max_length)
 
 
 def _examples(

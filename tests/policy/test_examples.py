@@ -62,3 +62,8 @@ def test_an_abridged_trace_keeps_its_prompt_start_and_answer(bases):
     assert short.response_length <= 64
     assert text_of(short, tokenizer).startswith(f"{TURN}<think>\nOkay the")
     assert text_of(short, tokenizer).endswith(" the</think>Yes<|im_end|>")
+
+
+def test_an_abridged_trace_fits_the_context(bases):
+    example = ExampleMaker(load_tokenizer(bases["untied"])).make(Trace(" the" * 500, prompt=" the" * 500))
+    assert 50 < len(example.abridged(512, context=100)) <= 100
