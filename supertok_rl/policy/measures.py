@@ -44,11 +44,9 @@ def measure_fit(model: Model, tokenizer: BaseTokenizer, examples: Sequence[Examp
         columns = bits, bits * thinking, mass * thinking, seen.ids >= new.start, mass * answer, thinking, answer
         sums.index_add_(0, seen.examples.cpu(), torch.stack([column.cpu().double() for column in columns], 1))
     sizes = [(tokenizer.token_bytes.lengths(example.ids), example.roles) for example in examples]
-    return Fit(
-        *sums.numpy().T,
-        np.array([size[roles != PROMPT].sum() for size, roles in sizes]),
-        np.array([size[roles == THINKING].sum() for size, roles in sizes]),
-    )
+    in_response = np.array([size[roles != PROMPT].sum() for size, roles in sizes])
+    in_thinking = np.array([size[roles == THINKING].sum() for size, roles in sizes])
+    return Fit._make([*sums.numpy().T, in_response, in_thinking])
 
 
 def count_steps(sample: Trace, tokenizer: BaseTokenizer) -> tuple[int, int, int, int]:

@@ -85,7 +85,7 @@ def fit_output_rows(
         optimizer.zero_grad()
         current = rows()
         leaf = current.detach().requires_grad_()
-        loss = prior = sum(unknown.square().sum() for unknown in unknowns) / 2
+        loss = prior = torch.stack([unknown.square().sum() for unknown in unknowns]).sum() / 2
         for chunk in zip(*(column.split(rows_per_chunk(len(table))) for column in seen), strict=True):
             states, old_mass, targets, in_answer = chunk
             logits = finish_logits(model, states.float() @ leaf.T + bias) - old_mass[:, None]
@@ -107,7 +107,9 @@ def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:
     The second stands in for the bias that most heads lack.
     """
     width = states.shape[1]
-    moments = sum(chunk.float().T @ chunk.float() for chunk in states.split(4096)).double() / len(states)
+    moments = states.new_zeros((width, width), dtype=torch.float64)
+    for chunk in states.split(4096):
+        moments += chunk.float().T @ chunk.float() / len(states)
     sizes, axes = torch.linalg.eigh(moments)
     # Directions that the sample hardly shows must not be blown up.
     sizes = sizes.clamp(min=0) + sizes.mean() * (1e-4 + 0.1 * width / len(states))
