@@ -15,7 +15,7 @@ from supertok_rl.files import PathLike, write_json
 from supertok_rl.progress import say
 from supertok_rl.traces.reading import read_traces
 from supertok_rl.traces.record import Problem, Trace
-from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
@@ -206,12 +206,12 @@ def _savings(steps: Any, base_steps: Any) -> Any:
 def _sampled_measures(
     model: str, control: str, problems: Sequence[Problem] | None, held_out: list[Trace], out: Path, config: Config
 ) -> dict[str, Estimate | None]:
-    from supertok_rl.policy.examples import messages_of, shuffle_key
+    from supertok_rl.policy.examples import messages_of
     from supertok_rl.policy.measures import count_steps
     from supertok_rl.sampling.generate import generate
 
     asked = problems or [Problem(str(index), messages_of(trace)) for index, trace in enumerate(held_out)]
-    asked = sorted(asked, key=lambda problem: shuffle_key(problem.problem_id.encode(), config.seed))
+    asked = sorted(asked, key=lambda problem: draw_lot(problem.problem_id, config.seed, b"gate"))
     asked = asked[: config.gate.problems]
     index_of = {problem.problem_id: index for index, problem in enumerate(asked)}
     max_tokens = config.gate.max_tokens or config.generate.max_tokens

@@ -8,7 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 from itertools import chain
 from os import PathLike
 
@@ -20,7 +19,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.progress import say
 from supertok_rl.traces.reading import read_traces
 from supertok_rl.traces.record import Messages, Trace
-from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.traces.thinking import Thinking, closes_thinking, opening_style, split_thinking
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import Ids, offsets_of
@@ -190,11 +189,7 @@ def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:
 
 def sample_traces(traces: Iterable[Trace], count: int, seed: int) -> list[Trace]:
     """A shuffled sample that does not depend on the order of the files, in one pass and bounded memory."""
-    return heapq.nsmallest(count, traces, key=lambda trace: shuffle_key(trace.response.encode(errors="replace"), seed))
-
-
-def shuffle_key(content: bytes, seed: int) -> bytes:
-    return blake2b(f"{seed}:".encode() + content, digest_size=8).digest()
+    return heapq.nsmallest(count, traces, key=lambda trace: draw_lot(trace.response, seed))
 
 
 def padded(rows: Sequence[Ids], fill: int) -> torch.Tensor:

@@ -12,10 +12,10 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, atomic_folder, refuse_existing, write_json
+from supertok_rl.files import PathLike, atomic_folder, refuse_folder, write_json
 from supertok_rl.policy.checkpoints import Checkpoints, run_identity
 from supertok_rl.policy.decode_only import write_tokenizer
-from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, shuffle_key, training_traces
+from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, training_traces
 from supertok_rl.policy.model import (
     Model,
     check_supported,
@@ -28,6 +28,7 @@ from supertok_rl.policy.model import (
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
+from supertok_rl.traces.split import draw_lot
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -39,9 +40,7 @@ def sft(
 ) -> Path:
     """Write to `out` a Hugging Face folder with everything merged. A run that was killed resumes when repeated."""
     config, source, out = as_config(config), str(model), Path(out)
-    refuse_existing(out, overwrite)
-    if out.is_file() or (any(out.glob("*")) and not (out / RECORD_FILE).exists()):  # now, not after the training
-        raise InputError(f"{out} was not written by `sft`, so it is not replaced. Choose another --out.")
+    refuse_folder(out, overwrite, RECORD_FILE)
     tokenizer = load_tokenizer(source)
     if tokenizer.supertokens is None and not config.sft.control:
         raise InputError(f"{source} has no supertokens. Run `supertok extend` first, or pass --control.")
@@ -108,7 +107,7 @@ def _examples(
     chosen = heapq.nsmallest(
         config.sft.max_traces or 2**62,
         fitting(maker.make_all(track(wanted, "Encoding traces"))),
-        key=lambda example: shuffle_key(example.ids.tobytes(), config.seed),
+        key=lambda example: draw_lot("", config.seed, example.ids.tobytes()),
     )
     if not counts["read"]:
         raise InputError("Every trace is marked wrong. Add correct ones, or set sft.only_correct=false.")

@@ -120,7 +120,7 @@ def test_refusals_come_with_their_fix(bases, extended, thoughts, tmp_path):
         sft(thoughts, bases["tied"], tmp_path / "out")
     with pytest.raises(InputError, match=r"Raise sft\.max_length"):
         sft(thoughts, extended["tied"], tmp_path / "out", {"sft": {"max_length": 5}})
-    with pytest.raises(InputError, match="not replaced"):
+    with pytest.raises(InputError, match="not an earlier result"):
         sft(thoughts, extended["tied"], extended["tied"], overwrite=True)
     assert not list(tmp_path.iterdir())
 
