@@ -62,7 +62,17 @@ def save_model(model: Model, folder: Path) -> None:
     """Call before the tokenizer is written, which puts the source's own generation_config.json in place."""
     # transformers loads sampling settings that it then refuses to save, and published models have them.
     model.generation_config = GenerationConfig.from_model_config(model.config)
-    model.save_pretrained(folder)
+    with writing_weights(folder):
+        model.save_pretrained(folder)
+
+
+@contextmanager
+def writing_weights(folder: Path) -> Iterator[None]:
+    """safetensors reports a full disk with an error class of its own."""
+    try:
+        yield
+    except SafetensorError as error:
+        raise OSError(f"Cannot write the weights in {folder}: {error}") from None
 
 
 def untie(model: Model) -> None:

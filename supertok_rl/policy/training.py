@@ -19,7 +19,7 @@ from supertok_rl.config import Config
 from supertok_rl.errors import ConfigError
 from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.examples import ANSWER, PROMPT, Example, padded
-from supertok_rl.policy.model import gpu_has_bf16
+from supertok_rl.policy.model import gpu_has_bf16, writing_weights
 from supertok_rl.policy.student import IGNORED, Student
 from supertok_rl.progress import say
 
@@ -122,7 +122,8 @@ class _Trainer(Trainer):
         if self.args.should_save and not self.is_fsdp_enabled:
             Path(output_dir).mkdir(parents=True, exist_ok=True)
             trained = {name: parameter.detach() for name, parameter in self.model.trained().items()}
-            save_file(trained, Path(output_dir) / SAFE_WEIGHTS_NAME)
+            with writing_weights(Path(output_dir)):
+                save_file(trained, Path(output_dir) / SAFE_WEIGHTS_NAME)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
         """The frozen weights are missing from a checkpoint on purpose."""

@@ -13,12 +13,12 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, refuse_existing, write_jsonl
-from supertok_rl.policy.model import load_settings
+from supertok_rl.policy.model import context_length, load_settings
 from supertok_rl.progress import say, track
 from supertok_rl.reward.grading import Grader
 from supertok_rl.sampling.journal import Journal
 from supertok_rl.sampling.loop import Rollout
-from supertok_rl.sampling.worker import Job, context_length, sample_here
+from supertok_rl.sampling.worker import Job, sample_here
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer

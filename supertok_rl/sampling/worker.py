@@ -5,13 +5,12 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import islice
-from typing import Any
 
 import torch
 
 from supertok_rl.config import Config
 from supertok_rl.errors import ConfigError, require_extra
-from supertok_rl.policy.model import load_model, load_settings
+from supertok_rl.policy.model import context_length, load_model, load_settings
 from supertok_rl.sampling.loop import Rollout, roll_out
 from supertok_rl.sampling.request import Chunk, Request
 from supertok_rl.sampling.transformers_engine import TransformersEngine
@@ -24,10 +23,6 @@ _SLICE_TOKENS = 128
 class Job:
     seed: int  # also its name: no two jobs of a run share one
     prompt_ids: Sequence[int]
-
-
-def context_length(config: Any) -> int:
-    return getattr(config.get_text_config(), "max_position_embeddings", None) or 2**31
 
 
 def choose_engine(config: Config) -> str:
