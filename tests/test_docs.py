@@ -25,6 +25,7 @@ from supertok_rl.config import Config, load_config
 from supertok_rl.hosts.verl.recipe import load_recipe
 
 REPO = Path(__file__).parent.parent
+README = REPO / "README.md"
 PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/*.md"), *REPO.glob("[a-z]*/README.md")])
 KINDS = {"bash", "python", "bash gpu", "bash setup", "yaml", "yaml verl", "text", "json"}
 
@@ -34,6 +35,11 @@ sys.modules["vllm"] = None  # the tests' vLLM lacks what TRL would import from i
 scope = {"__name__": "__main__"}
 for kind, code in json.load(sys.stdin):
     exec(code, scope) if kind == "python" else subprocess.run(["bash", "-euc", code], check=True)
+"""
+CALL_THE_READMES_TRAIN = """
+from datasets import Dataset
+small = {"max_steps": 1, "max_completion_length": 8, "use_cpu": True, "bf16": False, "save_strategy": "no"}
+train("model", Dataset.from_list([{"prompt": "What is 6 * 7?", "answer": "42"}]), **small)
 """
 
 
@@ -65,7 +71,7 @@ def test_snippets_run(page, model, tmp_path):
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    snippets = json.dumps(blocks(page, "bash", "python"))
+    snippets = json.dumps(blocks(page, "bash", "python") + [("python", CALL_THE_READMES_TRAIN)] * (page == README))
     done = subprocess.run(
         [sys.executable, "-c", RUN_BLOCKS],
         input=snippets,

@@ -61,7 +61,7 @@ class RewardConfig:
     stopped_cost: float = 0.1  # share added to the bill of a rollout that the detector stopped
     unfinished: str = "wrong"  # cut-off rollouts: wrong | skip (left out of the group) | grade (the floor, if right)
 
-    shaping_weight: float = 15.0  # advantage per unit of score among a group's correct rollouts
+    shaping_weight: float = 5.0  # advantage per unit of score among a group's correct rollouts
     normalize: bool = True  # divide accuracy advantages by the group's standard deviation, as GRPO does
 
     verifier: str | None = None  # module:function or path/to/file.py:function, in place of the built-in grader
