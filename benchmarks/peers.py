@@ -45,18 +45,6 @@ def arlcp_rewards(
     return (right * (1 - weight * squashed(keywords) - (0.2 - weight) * squashed(lengths))).tolist()
 
 
-def dler_rewards(correct: Sequence[bool], lengths: Sequence[int], limit: int) -> list[float]:
-    """DLER (arXiv 2510.15110): accuracy, and nothing past a length limit."""
-    return [float(right and length <= limit) for right, length in zip(correct, lengths, strict=True)]
-
-
-def kimi_rewards(correct: Sequence[bool], lengths: Sequence[int]) -> list[float]:
-    """Kimi k1.5: accuracy plus a length term from +0.5 to -0.5, of which a wrong answer gets only the loss."""
-    shortest, spread = min(lengths), max(lengths) - min(lengths)
-    terms = [0.5 - (length - shortest) / spread if spread else 0.0 for length in lengths]
-    return [1 + term if right else min(0.0, term) for right, term in zip(correct, terms, strict=True)]
-
-
 def keywords_and_trigrams(tokenizer, ids: Sequence[int]) -> tuple[int, int]:
     """The work that a keyword reward and a repetition penalty do together, with a `tokenizers.Tokenizer`."""
     return keyword_count(tokenizer.decode(ids)), len(set(zip(ids, ids[1:], ids[2:], strict=False)))

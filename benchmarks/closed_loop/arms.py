@@ -55,4 +55,6 @@ ARMS = (
     ),
     Arm("reward", "Ours, full reward", _WEIGHT, _WEIGHTS, (_NO_STOPPING,)),
     Arm("system", "Ours, full system", _WEIGHT, _WEIGHTS, start="sft"),
+    # Not part of the race: it shows what the shipped weight does.
+    Arm("default", "Ours, full system, default weight", _WEIGHT, (5,), start="sft"),
 )

@@ -10,7 +10,7 @@ from supertok_rl.analysis.stats import paired
 from supertok_rl.analysis.wording import amount, points, share, signed_share, with_bounds
 from supertok_rl.pipeline.demo.task import CHECK_MARK, invites_slip
 
-_COLOURS = ("#999999", "#E69F00", "#D55E00", "#56B4E9", "#0072B2", "#009E73")
+_COLOURS = ("#999999", "#E69F00", "#D55E00", "#56B4E9", "#0072B2", "#009E73", "#CC79A7")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,8 @@ def table(untrained, outcomes, chosen):
         lines.append(f"| {label} | {knob} | {' | '.join(cells)} |")
 
     named = {arm.name: arm for arm in outcomes}
-    pairs = [(named["system"], arm) for arm in outcomes if arm.is_peer] + [(named["reward"], named["length"])]
+    pairs = [(named[ours], arm) for ours in ("system", "default") for arm in outcomes if arm.is_peer]
+    pairs.append((named["reward"], named["length"]))
     lines += ["", "| comparison | steps | accuracy, points | useful checks, points |", "|---|---|---|---|"]
     for arm, baseline in pairs:
         base, new = outcomes[baseline], outcomes[arm]
