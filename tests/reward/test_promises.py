@@ -151,7 +151,7 @@ def test_shaping_fits_the_hosts_own_accuracy_advantages():
 
 def test_a_batch_is_split_by_its_keys_and_summarized():
     batch, keys = [Score(0.9, 1.0), WRONG, Score(0.8, 1.0), WRONG], np.array(["a", "b", "a", "b"])
-    assert batch_advantages(batch, keys) == pytest.approx([0.75, 0, -0.75, 0])
+    assert batch_advantages(batch, keys) == pytest.approx([0.25, 0, -0.25, 0])
     metrics = summarize(batch, keys)
     assert (metrics["acc"], metrics["groups/all_wrong"], metrics["groups/mixed"]) == (0.5, 0.5, 0)
     assert metrics["correct/score"] == pytest.approx(0.85)

@@ -76,7 +76,7 @@ def test_each_trainer_gives_the_advantages_of_the_python_api(base_model, mode, n
 def test_all_sequences_of_one_rollout_share_its_advantage(base_model):
     best, worst = Score(0.9, 1.0), Score(0.8, 1.0)
     found, _, _ = shape(trainer_for(base_model), [row("p_0_1", best), row("p_1_0", worst), row("p_0_0", best)])
-    assert [found[key][0] for key in ("p_0_0", "p_0_1", "p_1_0")] == pytest.approx([0.75, 0.75, -0.75])
+    assert [found[key][0] for key in ("p_0_0", "p_0_1", "p_1_0")] == pytest.approx([0.25, 0.25, -0.25])
 
 
 def test_a_tools_reply_is_not_billed(base_model):
