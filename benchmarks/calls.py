@@ -14,14 +14,14 @@ import supertok_rl
 
 TOKENIZER = str(DATA / "tokenizers" / "qwen3")
 GROUP_SIZE = 8
+GOLD = "B"  # every rollout is graded, and a choice needs no algebra, whose time is math-verify's
 
 
 class Inputs:
     def __init__(self, path):
         self.path, self.traces = path, list(supertok_rl.read_traces(path))
         self.reward = supertok_rl.Reward(TOKENIZER)
-        # Every rollout is graded, against a gold answer that needs no algebra.
-        self.golds = ["42"] * len(self.traces)
+        self.golds = [GOLD] * len(self.traces)
 
     @cached_property
     def ids(self):
@@ -72,7 +72,7 @@ def slime(given):
     from supertok_rl.hosts import slime as hooks
 
     args = Namespace(hf_checkpoint=TOKENIZER, custom_reward_post_process_path="ours")
-    plain = {"status": SimpleNamespace(value="completed"), "loss_mask": None, "metadata": {}, "label": "42"}
+    plain = {"status": SimpleNamespace(value="completed"), "loss_mask": None, "metadata": {}, "label": GOLD}
     samples = [
         SimpleNamespace(group_index=row // GROUP_SIZE, tokens=ids, response_length=len(ids), **plain)
         for row, ids in enumerate(given.ids)
@@ -93,7 +93,7 @@ def openrlhf(given):
 
     os.environ["SUPERTOK_TOKENIZER"] = TOKENIZER
     hook = RewardFunc()
-    return lambda: [hook([trace.prompt + trace.response], [trace.prompt], ["42"]) for trace in given.traces]
+    return lambda: [hook([trace.prompt + trace.response], [trace.prompt], [GOLD]) for trace in given.traces]
 
 
 def verl(given):
@@ -101,7 +101,7 @@ def verl(given):
 
     config = compose(TOKENIZER, ["supertok.train.device=cpu"], "grpo")
     ids, prompt = given.ids, given.reward.tokenizer.encode("<|im_start|>assistant\n")
-    return lambda: asyncio.run(score(config, prompt, ids))
+    return lambda: asyncio.run(score(config, prompt, ids, GOLD))
 
 
 CALLS = {

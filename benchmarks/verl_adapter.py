@@ -39,14 +39,14 @@ def responses(tokenizer, count, length):
         yield np.concatenate([thinking[start : start + length - len(end)], end])
 
 
-async def score(config, prompt, rollouts):
+async def score(config, prompt, rollouts, gold="42"):
     """The fields of each rollout, and the CPU seconds spent inside verl's reward worker."""
     from verl.experimental.reward_loop.reward_loop import RewardLoopWorker
 
     worker, fields, seconds = RewardLoopWorker(config), [], 0.0
-    await worker.compute_score(reward_input(prompt, rollouts[0], "42"))  # loads the compiled kernels
+    await worker.compute_score(reward_input(prompt, rollouts[0], gold))  # loads the compiled kernels
     for first in range(0, len(rollouts), AT_ONCE):
-        inputs = [reward_input(prompt, ids, "42") for ids in rollouts[first : first + AT_ONCE]]
+        inputs = [reward_input(prompt, ids, gold) for ids in rollouts[first : first + AT_ONCE]]
         started = time.process_time()
         results = await asyncio.gather(*map(worker.compute_score, inputs))
         seconds += time.process_time() - started
