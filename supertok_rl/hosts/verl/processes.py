@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ import psutil
 
 def end_session(leader: int) -> None:
     """Kill every other process that the leader of a session started, orphans included."""
-    for _ in range(10):  # one may start another before it dies
+    for _ in range(100):  # one may start another before it dies
         members = set()
         for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
@@ -24,6 +25,7 @@ def end_session(leader: int) -> None:
         for process in members:
             with suppress(psutil.Error):
                 process.kill()
+        time.sleep(0.05)  # on a busy machine a killed process takes a while to go
 
 
 def end_with_launcher(clean_up: Callable[[], None]) -> None:
