@@ -11,6 +11,7 @@ from zlib import crc32
 import yaml
 
 from supertok_rl.config import Config, ConfigLike
+from supertok_rl.config.loading import literal
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_text
 from supertok_rl.stopping.conformal import lowest_safe_level
@@ -42,7 +43,7 @@ class Calibration:
         rule = {key: getattr(self.config.stopping, key) for key in _RULE_KEYS}
         settings = {"stopping": {"threshold": self.threshold, **rule}, "reward": {"length_scale": self.length_scale}}
         if cues := self.config.moves.cues:
-            settings["moves"] = {"cues": str(Path(cues).resolve()).replace("${", r"\${")}
+            settings["moves"] = {"cues": literal(Path(cues).resolve())}
         return settings
 
     def summary(self) -> list[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import random
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -124,14 +123,6 @@ def metrics_of(out):
     file = Path(out) / "metrics.jsonl"
     rows = map(json.loads, file.read_text().splitlines()) if file.exists() else ()
     return {row["step"]: row["data"] for row in rows}
-
-
-def wait_until(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
-    return result
 
 
 def queue_batch(rows, partition="train"):

@@ -14,7 +14,8 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
-from support.verl_host import PHRASES, build_policy, compose, metrics_of, small, wait_until
+from support.verl_host import PHRASES, build_policy, compose, metrics_of, small
+from support.waiting import wait_until
 
 from supertok_rl.hosts.ray_jobs import stage
 from supertok_rl.hosts.verl.processes import end_session
@@ -83,7 +84,7 @@ def cluster(tmp_path_factory):
         options = {"stdin": subprocess.PIPE, "stdout": file, "stderr": file, "start_new_session": True}
         process = subprocess.Popen([python, "-u", "-c", TWO_NODES, *ports], cwd=folder, env=node, **options)
     try:
-        wait_until(lambda: "both nodes are up" in log.read_text() or process.poll() is not None)
+        wait_until(lambda: "both nodes are up" in log.read_text() or process.poll() is not None, seconds=600)
         assert process.poll() is None, log.read_text()
         yield SimpleNamespace(address=f"http://127.0.0.1:{dashboard}", run=run)
     finally:

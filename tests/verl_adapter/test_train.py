@@ -13,7 +13,8 @@ import psutil
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.verl_host import metrics_of, small, wait_until
+from support.verl_host import metrics_of, small
+from support.waiting import wait_until
 
 from supertok_rl.reward.score import FIELDS
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -48,7 +49,7 @@ class Run:
             assert self.process.poll() is None, self.stderr.read_text()
             return step in metrics_of(self.out)
 
-        wait_until(reached)
+        wait_until(reached, seconds=600)
         return self.process.children(recursive=True)
 
 
