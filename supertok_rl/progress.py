@@ -7,7 +7,18 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_SECONDS_BETWEEN_LINES = 10.0
+
+class Throttle:
+    """Spaces out the progress lines of one job."""
+
+    def __init__(self, seconds: float = 10) -> None:
+        self._seconds, self._shown = seconds, time.monotonic()
+
+    def is_due(self) -> bool:
+        """A true answer starts the next wait."""
+        if due := (now := time.monotonic()) - self._shown >= self._seconds:
+            self._shown = now
+        return due
 
 
 def say(message: str) -> None:
@@ -21,12 +32,11 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     if sys.stderr.isatty():
         yield from _with_bar(items, description, total)
         return
-    started = shown = time.monotonic()
+    started, throttle = time.monotonic(), Throttle()
     for done, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - shown >= _SECONDS_BETWEEN_LINES:
-            shown = now
-            say(f"{description}: {done:,}{f' of {total:,}' if total else ''} ({now - started:.0f} s)")
+        if throttle.is_due():
+            say(f"{description}: {done:,}{f' of {total:,}' if total else ''} ({time.monotonic() - started:.0f} s)")
 
 
 def _with_bar(items: Iterable[T], description: str, total: int | None) -> Iterator[T]:

@@ -45,7 +45,7 @@ class RewardConfig:
     # The weight of each term. 0 switches it off.
     length: float = 1.0  # every step
     confusion: float = 1.0  # repeats, transitions among doubts, and being stopped
-    recovery: float = 1.0  # the refund for doubt that was resolved
+    recovery: float = 1.0  # the refund for doubt that was resolved, and recovery_credit
 
     length_scale: float = 4096.0  # the bill that scores halfway between floor and 1; `calibrate` writes it
     floor: float = 0.5  # no correct answer scores below this
@@ -62,6 +62,8 @@ class RewardConfig:
     unfinished: str = "wrong"  # cut-off rollouts: wrong | skip (left out of the group) | grade (the floor, if right)
 
     shaping_weight: float = 5.0  # advantage per unit of score among a group's correct rollouts
+    # Where recoveries decided who was right, accuracy advantages grow by this share for each unit of shaping_weight.
+    recovery_credit: float = 0.2
     normalize: bool = True  # divide accuracy advantages by the group's standard deviation, as GRPO does
 
     verifier: str | None = None  # module:function or path/to/file.py:function, in place of the built-in grader
@@ -73,7 +75,14 @@ class RewardConfig:
     def __post_init__(self) -> None:
         for key in ("length", "confusion", "recovery", "loop_cost", "repeat_cost", "restate_cost"):
             check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
-        for key in ("repeat_cap", "transition_cost", "transition_cap", "stopped_cost", "shaping_weight"):
+        for key in (
+            "repeat_cap",
+            "transition_cost",
+            "transition_cap",
+            "stopped_cost",
+            "shaping_weight",
+            "recovery_credit",
+        ):
             check_range(f"reward.{key}", getattr(self, key), 0, 1e6)
         check_range("reward.length_scale", self.length_scale, 1, 1e9)
         check_range("reward.floor", self.floor, 0.01, 1)

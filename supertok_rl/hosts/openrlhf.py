@@ -9,6 +9,7 @@ from typing import Any
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts import shared
 from supertok_rl.reward.api import Reward
+from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.reward.score import Score
 
 _PROMPT_TAIL = 16
@@ -49,7 +50,7 @@ class RewardFunc:
         if len(queries) != 1:
             raise InputError(f"OpenRLHF 0.11 scores one sample a call, and this call has {len(queries)}.")
         score = self._score(queries[0], prompts[0], labels[0])
-        logs = {shared.METRIC_PREFIX + name: value for name, value in score.as_dict().items()}
+        logs = {METRIC_PREFIX + name: value for name, value in score.as_dict().items()}
         # Dynamic filtering keeps a group whose mean `scores` is strictly between 0 and 1: all but the all-wrong ones.
         return {"rewards": score.score, "scores": score.score, "extra_logs": logs}
 

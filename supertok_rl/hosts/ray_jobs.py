@@ -30,6 +30,7 @@ MAX_UPLOADED_PROBLEM_BYTES = 50 << 20
 
 _OUT_KEY = "supertok_out"  # in a job's metadata
 _INTERRUPTED = 130
+_STATUS_ATTEMPTS, _SECONDS_BETWEEN_REQUESTS = 30, 2
 
 
 def train_on_cluster(
@@ -67,8 +68,8 @@ def stop_job(address: str, out: Path) -> None:
     with _connected(address) as client:
         if not (job := _active_job(client, out)):
             raise InputError(f"No job on {address} is training into {out}. Give the --out that it was submitted with.")
-        client.stop_job(job)
-        while not client.get_job_status(job).is_terminal():
+        while not _job_info(client, job).status.is_terminal():
+            client.stop_job(job)  # each time, since Ray drops the request until the job's supervisor exists
             time.sleep(0.5)
     say(f"Stopped {job}. The same command without --stop goes on from its last checkpoint.")
 
@@ -124,6 +125,7 @@ def stage(recipe: DictConfig, staging: Path, extra: Path | None = None) -> dict[
 def _connected(address: str) -> Iterator[Any]:
     from ray.exceptions import RayError
     from ray.job_submission import JobSubmissionClient
+    from requests import RequestException
 
     for chatty in ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashboard_sdk"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
@@ -133,13 +135,22 @@ def _connected(address: str) -> Iterator[Any]:
         with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):  # Ray lets its variables win over the argument
             client = JobSubmissionClient(address)
         yield client
-    except (ConnectionError, RayError, RuntimeError) as error:
+    except (ConnectionError, RequestException, RayError, RuntimeError) as error:
         raise SupertokError(f"The Ray cluster at {address} did not do as asked: {str(error).strip()[-600:]}") from None
 
 
 def _active_job(client: Any, out: Path) -> str | None:
     ours = [job for job in client.list_jobs() if (job.metadata or {}).get(_OUT_KEY) == str(out)]
     return next((job.submission_id for job in ours if job.submission_id and not job.status.is_terminal()), None)
+
+
+def _job_info(client: Any, job: str) -> Any:
+    """A busy dashboard, or a proxy before it, fails a request now and then while the job goes on."""
+    for _ in range(_STATUS_ATTEMPTS - 1):
+        with suppress(OSError, RuntimeError):
+            return client.get_job_info(job)
+        time.sleep(_SECONDS_BETWEEN_REQUESTS)
+    return client.get_job_info(job)
 
 
 def _follow(client: Any, job: str) -> int:
@@ -159,9 +170,9 @@ def _follow(client: Any, job: str) -> int:
         while True:
             with suppress(ClientError, RuntimeError):  # a proxy may drop the connection during a long step
                 asyncio.run(show_log())
-            if (info := client.get_job_info(job)).status.is_terminal():
+            if (info := _job_info(client, job)).status.is_terminal():
                 break
-            time.sleep(2)
+            time.sleep(_SECONDS_BETWEEN_REQUESTS)
     except KeyboardInterrupt:
         say(f"Detached; {job} goes on. The same command attaches to it again, and with --stop ends it.")
         return _INTERRUPTED

@@ -14,7 +14,6 @@ from supertok_rl.reward import verifier as verifiers
 
 LOG = logging.getLogger("supertok_rl")
 
-METRIC_PREFIX = "supertok/"
 
 # As a verifier's result, this leaves the rollout out of its group and counts it in `grader_error`.
 UNGRADED = math.nan

@@ -16,7 +16,7 @@ from supertok_rl.errors import ConfigError
 from supertok_rl.hosts import shared
 from supertok_rl.reward.advantages import advantages, group_rows
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.metrics import summarize
+from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import FIELDS
 
 _SCORE_KEY = "supertok"  # in a sample's metadata, where the later hooks find it
@@ -79,7 +79,7 @@ def log_terms(rollout_id: int, args: Any, samples: list[Any], metrics: dict[str,
     scores, groups = [score for score, _ in rows], [group for _, group in rows]
     summary = summarize(scores, groups, run.reward.config, seconds=run.reward.take_seconds())
     # slime plots only some prefixes against the rollout's step.
-    named = {f"rollout/{shared.METRIC_PREFIX}{name}": value for name, value in summary.items()}
+    named = {f"rollout/{METRIC_PREFIX}{name}": value for name, value in summary.items()}
     if metrics is None:
         shared.LOG.warning(f"supertok: rollout {rollout_id}: {named}")
     else:

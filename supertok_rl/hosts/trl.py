@@ -17,7 +17,7 @@ from supertok_rl.hosts import shared
 from supertok_rl.hosts.tool_turns import policy_mask
 from supertok_rl.reward.advantages import advantages, group_rows
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.metrics import summarize
+from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import Score
 from supertok_rl.traces.problems import problem_columns
 from supertok_rl.vocab.table import Supertokens
@@ -123,7 +123,7 @@ class ScoreReward:
         if log_metric := arguments.get("log_metric"):
             scores, groups = self.gathered
             for name, value in summarize(scores, groups or None, self.config, seconds=seconds).items():
-                log_metric(shared.METRIC_PREFIX + name, value)
+                log_metric(METRIC_PREFIX + name, value)
 
 
 class GroupReward:

@@ -1,7 +1,7 @@
 """From traces to a table of supertokens and its summary."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import asdict, replace
 from itertools import islice
@@ -25,13 +25,10 @@ from supertok_rl.mining.threads import ordered_map
 from supertok_rl.mining.usage import measure_usage
 from supertok_rl.moves import categorize
 from supertok_rl.progress import say, track
-from supertok_rl.traces.reading import read_traces
-from supertok_rl.traces.record import Trace
+from supertok_rl.traces.reading import TraceSource, each_trace
 from supertok_rl.vocab.parse import build_trie, shortest_parse
 from supertok_rl.vocab.table import TABLE_FILE, Supertoken, Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer
-
-TraceSource = PathLike | Iterable[Trace | PathLike]
 
 _SAMPLE_TOKENS_PER_ENTRY = 2000
 _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS = 2_000_000, 64_000_000
@@ -80,7 +77,7 @@ def mine_and_summarize(
     categorize("", config.moves.cues)  # so that a bad cue file fails before the long work
     base = load_tokenizer(tokenizer)
     with closing(Corpus(base, config)) as corpus:
-        corpus.read(_as_traces(traces, config))
+        corpus.read(each_trace(traces, config))
         if not len(corpus.lengths):
             raise InputError(f"Nothing to mine: {corpus.without_thinking:,} traces were read, and none holds thinking.")
         wanted = _SAMPLE_TOKENS_PER_ENTRY * (settings.size or settings.max_size)
@@ -124,19 +121,6 @@ def mine_and_summarize(
     for line in _in_words(summary, settings):
         say(line)
     return table, summary
-
-
-def _as_traces(source: TraceSource, config: Config) -> Iterator[Trace]:
-    paths = []
-    for item in [source] if isinstance(source, str | os.PathLike) else source:
-        if isinstance(item, Trace):
-            yield item
-        elif isinstance(item, str | os.PathLike):
-            paths.append(item)
-        else:
-            raise InputError(f"`mine` takes paths, or traces from `read_traces`, not {type(item).__name__}.")
-    if paths:
-        yield from read_traces(*paths, config=config)
 
 
 def _run_both_rules(

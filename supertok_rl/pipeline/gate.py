@@ -13,13 +13,12 @@ from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_json
 from supertok_rl.progress import say
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.reading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
-    from supertok_rl.policy.examples import TraceSource
     from supertok_rl.policy.measures import Fit
 
 LEAST_PROBLEMS = 4  # with fewer, nothing can be told from noise
@@ -55,7 +54,7 @@ class GateResult:
 def gate(
     model: PathLike,
     control: PathLike,
-    traces: "TraceSource",
+    traces: TraceSource,
     problems: Sequence[Problem] | None,
     out: PathLike,
     config: ConfigLike = None,
@@ -154,9 +153,9 @@ def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
     return result
 
 
-def _held_out(traces: "TraceSource", config: Config) -> list[Trace]:
+def _held_out(traces: TraceSource, config: Config) -> list[Trace]:
     """One trace of each problem, so that the errors' units are independent."""
-    from supertok_rl.policy.examples import each_trace, sample_traces
+    from supertok_rl.policy.examples import sample_traces
 
     by_problem: dict[str, Trace] = {}
     for trace in each_trace(traces, config):

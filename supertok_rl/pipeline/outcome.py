@@ -5,8 +5,8 @@ from statistics import fmean
 from supertok_rl.analysis.compare import compare
 from supertok_rl.analysis.run_folder import read_metrics
 from supertok_rl.analysis.wording import comparison_sentence
-from supertok_rl.hosts.verl.names import METRIC_PREFIX
 from supertok_rl.pipeline.job import Job
+from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.traces.reading import read_traces
 
 

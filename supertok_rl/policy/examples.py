@@ -8,8 +8,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from os import PathLike
 
 import numpy as np
 import torch
@@ -17,15 +15,13 @@ import torch
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
 from supertok_rl.progress import say
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.reading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.traces.thinking import Thinking, closes_thinking, opening_style, split_thinking
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import Ids, offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
-
-TraceSource = Iterable[Trace] | Iterable[str | PathLike[str]] | str | PathLike[str]
 
 # What part a token plays. FRAME is the tags and anything before the opening one.
 PROMPT, FRAME, THINKING, ANSWER = range(4)
@@ -164,16 +160,6 @@ def roles_of(ids: Ids, tokenizer: BaseTokenizer, prompt: str) -> np.ndarray:
 
 def messages_of(trace: Trace) -> Messages:
     return trace.messages or ({"role": "user", "content": trace.prompt or ""},)
-
-
-def each_trace(traces: TraceSource, config: Config) -> Iterator[Trace]:
-    """Takes traces, or the paths that hold them."""
-    items = iter([traces] if isinstance(traces, str | PathLike) else traces)
-    first = next(items, None)
-    if first is None:
-        raise InputError("There are no traces. Give a file that holds some.")
-    whole = chain([first], items)
-    return whole if isinstance(first, Trace) else read_traces(list(whole), config=config)  # type: ignore[arg-type,return-value]
 
 
 def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:

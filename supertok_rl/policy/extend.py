@@ -12,7 +12,7 @@ from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, atomic_folder, write_json
 from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
-from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, sample_traces, training_traces
+from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
 from supertok_rl.policy.model import (
     Model,
@@ -26,6 +26,7 @@ from supertok_rl.policy.model import (
 )
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
 from supertok_rl.progress import say, track
+from supertok_rl.traces.reading import TraceSource
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -15,7 +15,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, atomic_folder, refuse_folder, write_json
 from supertok_rl.policy.checkpoints import Checkpoints, run_identity
 from supertok_rl.policy.decode_only import write_tokenizer
-from supertok_rl.policy.examples import Example, ExampleMaker, TraceSource, training_traces
+from supertok_rl.policy.examples import Example, ExampleMaker, training_traces
 from supertok_rl.policy.model import (
     Model,
     check_supported,
@@ -28,6 +28,7 @@ from supertok_rl.policy.model import (
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
+from supertok_rl.traces.reading import TraceSource
 from supertok_rl.traces.split import draw_lot
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer

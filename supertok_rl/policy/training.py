@@ -1,7 +1,6 @@
 """Trains a student with transformers' Trainer, on one process or under `accelerate launch`."""
 
 import math
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -21,13 +20,12 @@ from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.examples import ANSWER, PROMPT, Example, padded
 from supertok_rl.policy.model import gpu_has_bf16, writing_weights
 from supertok_rl.policy.student import IGNORED, Student
-from supertok_rl.progress import say
+from supertok_rl.progress import Throttle, say
 
 _LONG_TRACE = 4096
 _NO_CLIPPING = 1e30
 _SPIKE = 5  # times the median of the recent gradients' norms
 _STEPS_BETWEEN_LOGS = 10
-_SECONDS_BETWEEN_LINES = 10
 
 
 class _Arguments(TrainingArguments):
@@ -159,7 +157,7 @@ class _LikeLengths(torch.utils.data.Sampler):
 class _Watcher(TrainerCallback):
     def __init__(self, checkpoints: Checkpoints, accelerator: Any) -> None:
         self.checkpoints, self.accelerator = checkpoints, accelerator
-        self.shown = time.monotonic()
+        self.throttle = Throttle()
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Clip spikes only. A fixed norm would scale long traces down and leave short ones as they are."""
@@ -172,8 +170,7 @@ class _Watcher(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not math.isfinite(logs.get("loss", 0)):
             raise _diverged(state.global_step)
-        if "loss" in logs and args.should_save and time.monotonic() - self.shown >= _SECONDS_BETWEEN_LINES:
-            self.shown = time.monotonic()
+        if "loss" in logs and args.should_save and self.throttle.is_due():
             say(f"SFT: step {state.global_step:,} of {state.max_steps:,}, loss {logs['loss']:.3f}")
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

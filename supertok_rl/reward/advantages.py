@@ -1,10 +1,10 @@
-"""Advantages within one group: accuracy as GRPO has it, then shaping among the correct rollouts only."""
+"""Advantages within one group: accuracy as GRPO has it, then shaping, which never ranks the wrong rollouts."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from supertok_rl.config import ConfigLike, as_config
+from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.reward.score import Score
 
 Scores = Iterable[Score | Mapping[str, Any]]
@@ -12,6 +12,8 @@ Scores = Iterable[Score | Mapping[str, Any]]
 _EPSILON = 1e-6  # GRPO's, as verl has it
 # In a mixed group, shaping may take this much of a correct rollout's advantage, so that it stays above zero.
 _MOST_TAKEN = 0.75
+# Over a group's size, how often recoveries that fix nothing may seem to have decided it. This bounds a fake's gain.
+_CHANCE = 0.29
 
 
 def as_scores(scores: Scores) -> list[Score]:
@@ -38,11 +40,33 @@ def accuracy_advantages(scores: Scores, config: ConfigLike = None) -> list[float
 
 
 def shaping(scores: Scores, config: ConfigLike = None, accuracy: Sequence[float] | None = None) -> list[float]:
-    """What to add to a group's accuracy advantages. It sums to zero over the correct rollouts, and is 0 for the rest.
+    """What to add to a group's accuracy advantages. It sums to zero, and is the same for every wrong rollout.
 
     A host that works out the accuracy advantages itself passes them, so that the limit on shaping fits them.
     """
     group, config = as_scores(scores), as_config(config)
+    shaped = _among_correct(group, config, accuracy)
+    if not recovery_decided(group):
+        return shaped
+    # Checks are billed on every problem, and pay off on a few. A refund large enough to cover them could be faked,
+    # so the few count for more instead.
+    credit = config.reward.shaping_weight * config.reward.recovery * config.reward.recovery_credit
+    return [part + credit * base for part, base in zip(shaped, accuracy_advantages(group, config), strict=True)]
+
+
+def recovery_decided(group: Sequence[Score]) -> bool:
+    """Whether the rollouts with a recovery were right more often than the rest, by Fisher's exact test."""
+    counted = [score for score in group if not score.left_out]
+    size, right = len(counted), sum(score.acc > 0 for score in counted)
+    recovered = [score.acc > 0 for score in counted if score.recoveries > 0]
+    as_lopsided = sum(
+        math.comb(len(recovered), both) * math.comb(size - len(recovered), right - both)
+        for both in range(sum(recovered), right + 1)
+    )
+    return 0 < right < size and as_lopsided / math.comb(size, right) <= _CHANCE / size
+
+
+def _among_correct(group: list[Score], config: Config, accuracy: Sequence[float] | None) -> list[float]:
     correct = [index for index, score in enumerate(group) if score.acc > 0 and not score.left_out]
     shaped = [0.0] * len(group)
     if len(correct) < 2:

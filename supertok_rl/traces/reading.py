@@ -1,10 +1,13 @@
 """`read_traces`: from files as people have them to a stream of traces."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.config.traces import TracesConfig
+from supertok_rl.errors import InputError
+from supertok_rl.files import PathLike
 from supertok_rl.progress import say
 from supertok_rl.traces import values
 from supertok_rl.traces.chat import REASONING_KEYS, as_messages, is_chat, question_of, reasoning_of, with_reasoning
@@ -21,6 +24,8 @@ from supertok_rl.traces.paths import Paths
 from supertok_rl.traces.record import Messages, Trace
 from supertok_rl.traces.rows import BadRow
 from supertok_rl.traces.scanning import RowReader, scan
+
+TraceSource = PathLike | Iterable[Trace | PathLike]
 
 MAX_TRACE_CHARACTERS = 16_000_000
 
@@ -64,6 +69,20 @@ def read_traces(*paths: Paths, config: ConfigLike = None) -> Iterator[Trace]:
     """Stream the traces in files, folders or globs, in order. A missing path fails at once, a bad row when reached."""
     settings = as_config(config).traces
     return scan(paths, lambda: _TraceReader(settings), "traces", settings.skip_bad_rows)
+
+
+def each_trace(source: TraceSource, config: ConfigLike = None) -> Iterator[Trace]:
+    """Takes traces, or the paths that hold them."""
+    paths = []
+    for item in [source] if isinstance(source, str | os.PathLike) else source:
+        if isinstance(item, Trace):
+            yield item
+        elif isinstance(item, str | os.PathLike):
+            paths.append(item)
+        else:
+            raise InputError(f"`traces` takes paths, or traces from `read_traces`, not {type(item).__name__}.")
+    if paths:
+        yield from read_traces(*paths, config=config)
 
 
 class _TraceReader(RowReader[Trace]):

@@ -1,6 +1,8 @@
 """What docs/reward.md promises under the default settings."""
 
 import re
+from itertools import combinations, product
+from math import factorial, prod
 from random import Random
 
 import numpy as np
@@ -12,14 +14,14 @@ from support.reasoning import ANSWER, CUES, DOUBTS, RECOVERIES, WORDS, fresh, re
 from supertok_rl import annotate
 from supertok_rl.config import Config
 from supertok_rl.config.reward import RewardConfig
-from supertok_rl.reward.advantages import advantages, batch_advantages, shaping
+from supertok_rl.reward.advantages import advantages, batch_advantages, recovery_decided, shaping
 from supertok_rl.reward.metrics import summarize
 from supertok_rl.reward.score import Score
 
 CUE = re.compile("|".join(sorted(CUES, key=len, reverse=True)))
 WRONG, FAILED = Score(0.0, 0.0), Score(0.0, 0.0, grader_error=1.0)
-right_scores = st.floats(0.5, 1).map(lambda score: Score(score, 1.0))
-wrong_scores = st.floats(0, 0.5).map(lambda length: Score(0.0, 0.0, length=length))
+right_scores = st.builds(Score, st.floats(0.5, 1), st.just(1.0), recoveries=st.sampled_from([1, 2, 0]))
+wrong_scores = st.builds(Score, st.just(0.0), st.just(0.0), st.floats(0, 0.5), recoveries=st.sampled_from([0, 0, 1]))
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +113,7 @@ def test_in_a_mixed_group_every_right_answer_is_above_zero(right, wrong, normali
     found = advantages(right + wrong, Config(reward=RewardConfig(normalize=normalize, shaping_weight=weight)))
     assert min(found[: len(right)]) > 0 > max(found[len(right) :])
     assert len(set(found[len(right) :])) == 1
+    assert sum(found) == pytest.approx(0, abs=1e-6)
     ranked = [advantage for _, advantage in sorted(zip(map(float, right), found, strict=False))]
     assert ranked == sorted(ranked)
 
@@ -141,6 +144,45 @@ def test_wrong_rollouts_of_any_length_get_nothing_and_a_long_right_one_is_not_pu
     *found, last = reward.advantages([*right, wrong[0]])
     assert 0 < found[-1] < found[0]
     assert last < 0
+
+
+def group_of(right_recovered, right_plain, wrong_recovered, wrong_plain):
+    kinds = Score(0.8, 1.0, recoveries=1), Score(0.8, 1.0), Score(0.0, 0.0, recoveries=1), WRONG
+    counts = right_recovered, right_plain, wrong_recovered, wrong_plain
+    return [kind for kind, count in zip(kinds, counts, strict=True) for _ in range(count)]
+
+
+def test_accuracy_counts_double_only_where_recoveries_decided_the_group():
+    decided, without = group_of(3, 0, 0, 5), {"reward": {"recovery": 0}}
+    assert advantages(decided) == pytest.approx(2 * np.array(advantages(decided, without)))
+    assert advantages(decided, {"reward": {"shaping_weight": 0}}) == advantages(decided, without)
+    assert advantages([FAILED, *decided]) == [0.0, *advantages(decided)]
+    for counts in ((3, 0, 5, 0), (0, 3, 0, 5), (0, 3, 5, 0), (2, 1, 2, 3), (2, 0, 0, 2), (8, 0, 0, 0), (0, 0, 4, 4)):
+        assert advantages(group_of(*counts)) == advantages(group_of(*counts), without)
+    assert summarize(decided + group_of(2, 1, 2, 3), "a" * 8 + "b" * 8)["groups/recovery_decided"] == 0.5
+
+
+@given(st.tuples(*[st.integers(0, 4)] * 4).filter(any))
+def test_a_group_is_decided_when_few_other_gradings_favour_its_recoveries_as_much(counts):
+    size, right, recovered = sum(counts), counts[0] + counts[1], counts[0] + counts[2]
+    overlaps = [sum(place < recovered for place in places) for places in combinations(range(size), right)]
+    assert recovery_decided(group_of(*counts)) == (np.mean(np.array(overlaps) >= counts[0]) <= 0.29 / size)
+
+
+@pytest.mark.parametrize("size", [4, 6, 7, 8, 10, 12, 16])
+def test_a_recovery_that_fixes_nothing_gains_little_through_the_credit(size):
+    """The exact expectation, in units of score, at any accuracy and any share of siblings that show a recovery."""
+    config, cells = Config(), [c for c in product(range(size), repeat=4) if sum(c) == size - 1]
+
+    def gain(siblings, acc):
+        faked, plain = (shaping([Score(0.8 * acc, acc, recoveries=count), *siblings], config)[0] for count in (1, 0))
+        return (faked - plain) / config.reward.shaping_weight
+
+    gains = np.array([[gain(group_of(*cell), acc) for acc in (1, 0)] for cell in cells])
+    orders = np.array([factorial(size - 1) / prod(map(factorial, cell)) for cell in cells])
+    for accuracy, recovering in product(np.linspace(0.05, 0.95, 10), repeat=2):
+        chances = np.outer([accuracy, 1 - accuracy], [recovering, 1 - recovering]).ravel()
+        assert (orders * (chances ** np.array(cells)).prod(1)) @ gains @ [accuracy, 1 - accuracy] < 0.003
 
 
 def test_shaping_fits_the_hosts_own_accuracy_advantages():

@@ -8,6 +8,7 @@ from itertools import islice
 
 import pytest
 from support.tiny import build_tiny_model
+from support.waiting import wait_until
 
 from supertok_rl.config import as_config
 from supertok_rl.errors import ConfigError, InputError
@@ -40,9 +41,9 @@ def cluster(tmp_path_factory):
 
 
 def running_samplers():
-    import psutil
+    from ray._private.state import actors
 
-    return [child.pid for child in psutil.Process().children(recursive=True) if "_Sampler" in child.name()]
+    return [actor["Pid"] for actor in actors(actor_state_name="ALIVE").values()]
 
 
 def test_every_job_comes_back_once_and_as_one_process_samples_it_though_a_worker_dies(cluster, tmp_path, capsys):
@@ -52,8 +53,9 @@ def test_every_job_comes_back_once_and_as_one_process_samples_it_though_a_worker
     results = []
     for job, rollout in spread(model, JOBS, CONFIG):
         if not results:
-            victim, _survivor = running_samplers()
-            os.kill(victim, signal.SIGKILL)
+            wait_until(lambda: len(running_samplers()) == 2)  # one may answer while the other is still starting
+            os.kill(running_samplers()[0], signal.SIGKILL)
+            wait_until(lambda: len(running_samplers()) == 1)
         results.append((job.seed, list(rollout.ids)))
     assert sorted(results) == sorted(expected.items())
     assert "A worker died, and 1 remain" in capsys.readouterr().err

@@ -17,7 +17,7 @@ import yaml
 from support.verl_host import PHRASES, build_policy, compose, metrics_of, small
 from support.waiting import wait_until
 
-from supertok_rl.hosts.ray_jobs import stage
+from supertok_rl.hosts.ray_jobs import stage, stop_job
 from supertok_rl.hosts.verl.processes import end_session
 from supertok_rl.hosts.verl.recipe import RECIPES, load_recipe, set_inputs
 from supertok_rl.sampling.local_ray import daemon_environment
@@ -123,6 +123,26 @@ def test_a_job_trains_on_two_nodes_and_returns_its_model(cluster, problems, tmp_
     # The job itself now refuses, since its folder holds a model from other settings.
     refused = cluster.run(*command, "supertok.seed=1", cwd=tmp_path)
     assert refused.returncode == 1 and "already exists" in refused.stderr and "Traceback" not in refused.stderr
+
+
+@pytest.mark.slow
+def test_a_dropped_request_does_not_lose_the_job(cluster, tmp_path, monkeypatch):
+    from ray.job_submission import JobSubmissionClient
+
+    def dropped_once(name, outcome):
+        real, outcomes = getattr(JobSubmissionClient, name), [outcome]
+        monkeypatch.setattr(JobSubmissionClient, name, lambda *given: outcomes.pop()() if outcomes else real(*given))
+
+    def time_out():
+        raise TimeoutError
+
+    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", cluster.address)
+    client = JobSubmissionClient(cluster.address)
+    job = client.submit_job(entrypoint="sleep 60", metadata={"supertok_out": str(tmp_path)})
+    dropped_once("stop_job", lambda: False)
+    dropped_once("get_job_info", time_out)
+    stop_job(cluster.address, tmp_path)
+    assert client.get_job_status(job) == "STOPPED"
 
 
 @pytest.mark.slow

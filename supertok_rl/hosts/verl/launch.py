@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from copy import deepcopy
 from hashlib import blake2b
@@ -22,7 +21,8 @@ from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.problems import Part, training_data
 from supertok_rl.hosts.verl.processes import end_session
 from supertok_rl.hosts.verl.settings import get, put
-from supertok_rl.progress import say
+from supertok_rl.progress import Throttle, say
+from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.sampling.local_ray import cluster_address
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -33,7 +33,6 @@ _ERROR_LINE = re.compile(
 )  # after Ray's prefix
 _NEVER = 10**9
 _SAMPLES_OF_WEIGHTS = 256
-_SECONDS_BETWEEN_LINES = 5.0
 _CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
 
 
@@ -215,23 +214,22 @@ def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:
 
 
 def _show_progress(driver: subprocess.Popen[bytes], folder: TrainFolder, total_steps: int | None) -> None:
-    size, shown = 0, 0.0
+    size, throttle = 0, Throttle(seconds=5)
     while driver.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             driver.wait(0.5)
-        is_due = driver.returncode is not None or time.monotonic() - shown > _SECONDS_BETWEEN_LINES
+        is_due = driver.returncode is not None or throttle.is_due()
         if is_due and folder.fresh_metrics.exists() and size != (size := folder.fresh_metrics.stat().st_size):
-            shown = time.monotonic()
             for row in folder.gather_metrics()[-1:]:
                 say(_progress_line(row["step"], total_steps, row["data"]))
 
 
 def _progress_line(step: int, total_steps: int | None, data: dict[str, Any]) -> str:
     shown = {
-        f"{names.METRIC_PREFIX}acc": "accuracy {:.1%}",
+        f"{METRIC_PREFIX}acc": "accuracy {:.1%}",
         "critic/score/mean": "score {:.3f}",
         "response_length/mean": "{:,.0f} tokens",
-        f"{names.METRIC_PREFIX}stopped": "{:.0%} stopped",
+        f"{METRIC_PREFIX}stopped": "{:.0%} stopped",
         "timing_s/step": "{:.1f} s",
     }
     values = [form.format(data[key]) for key, form in shown.items() if data.get(key) is not None]

@@ -13,7 +13,6 @@ TRAINER_MODES = {f"supertok_{mode}": mode for mode in ("sync", "colocate_async",
 # verl takes every mode but "sync" for an asynchronous one, so our trainers put its own name back and keep ours here.
 CHOSEN_MODE_KEY = "trainer.v1.supertok_mode"
 
-METRIC_PREFIX = "supertok/"
 STOP_FIELD = "supertok_stop"  # in a rollout's extra_fields: what the early-stopping loop did
 SECONDS_FIELD = "shaping_seconds"  # beside a score's fields: the time that billing took
 

@@ -14,11 +14,11 @@ from verl.utils.import_utils import load_extern_object
 from verl.utils.tensordict_utils import get_tensordict
 
 from supertok_rl.errors import ConfigError
-from supertok_rl.hosts.verl.names import METRIC_PREFIX, SECONDS_FIELD, STOP_FIELD
+from supertok_rl.hosts.verl.names import SECONDS_FIELD, STOP_FIELD
 from supertok_rl.hosts.verl.settings import our_settings, tokenizer_path
 from supertok_rl.reward.advantages import group_rows, shaping
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.metrics import summarize
+from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import Score
 from supertok_rl.stopping.detector import REASONS
 from supertok_rl.vocab.tokenizer import load_tokenizer
