@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from data import DATA
 
+from supertok_rl import Reward
 from supertok_rl.config import load_config
 from supertok_rl.files import write_json
 from supertok_rl.mining.api import mine
@@ -32,9 +33,12 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRACES = DATA / "traces" / "qwq-32b-math.jsonl.gz"
 LOGPROBS = DATA / "logprobs"  # some of the same traces, with the model's surprisal
-SFT = ["sft.max_length=1024", "sft.max_traces=24", "sft.learning_rate=5e-4"]
-PROBLEMS, WINDOW = 12, 512
-THINKING_TOKENS, ANSWER_TOKENS = 192, 64
+SFT = ["sft.mode=lora", "sft.learning_rate=2e-3", "sft.max_length=1400"]
+PROBLEMS, WINDOW = 49, 512
+THINKING_TOKENS, ANSWER_TOKENS = 256, 64
+LOOPING = 0.1  # share of a sample's words that it has said twice before
+# Mean rows take no time to make, so their SFT gets that time in more traces, and a rate at which they can catch up.
+MORE = {"paper-sft": ["sft.max_length=1650", "sft.rows_learning_rate=0.03"]}
 
 # Each arm: what it is made from, and how.
 EXTENSIONS = {"distilled": ("entropy", "distill"), "mean": ("entropy", "mean"), "paper": ("paper", "mean")}
@@ -67,7 +71,8 @@ def model_of(arm):
             mine(LOGPROBS, MODEL, {"mining": {"digits": False}}, size=250, rule=rule, out=vocab)
         kept(f"{arm}-seconds", lambda: cpu_seconds(extend, TRACES, MODEL, vocab, out, {"extend": {"init": init}}))
     elif arm in SFTS:
-        config, start = load_config(overrides=[*SFT, f"sft.control={arm == 'control'}"]), model_of(SFTS[arm])
+        config = load_config(overrides=[*SFT, *MORE.get(arm, []), f"sft.control={arm == 'control'}"])
+        start = model_of(SFTS[arm])
         kept(f"{arm}-seconds", lambda: cpu_seconds(sft, TRACES, start, out, config))
     return MODEL if arm == "base" else str(out)
 
@@ -89,12 +94,13 @@ def sample(arm):
     closed = [example.abridged(WINDOW // 2).merged(tokenizer.supertokens) for example in examples]
     requests = [Request(prompt, THINKING_TOKENS, 0.6, 0.95) for prompt in prompts]
     answers = [Request(e.ids[e.roles != ANSWER].tolist(), ANSWER_TOKENS, 0.6, 0.95) for e in closed]
-    rows = []
+    reward, rows = Reward(tokenizer), []
     for trace, thinking, answer in zip(held_out, engine.generate(requests), engine.generate(answers), strict=True):
         ids = list(map(int, thinking.ids))
         steps, base_steps, *_ = count_steps(Trace(tokenizer.decode(ids), trace.prompt, token_ids=ids), tokenizer)
         counts = [steps, base_steps, sum(int(i) >= tokenizer.base_size for i in answer.ids), len(answer.ids)]
-        rows.append({"counts": counts, "thinking": tokenizer.decode(ids), "answer": tokenizer.decode(answer.ids)})
+        texts = {"thinking": tokenizer.decode(ids), "answer": tokenizer.decode(answer.ids)}
+        rows.append({"counts": counts, "loops": reward(ids, correct=True).repeat_share > LOOPING, **texts})
     return rows
 
 
@@ -113,10 +119,13 @@ for arm in sys.argv[2:] or ARMS:
         "predicted/true": shown(np.divide, fit.predicted, fit.used, form=".2f"),
         "probability in answers": shown(np.divide, fit.leaked, fit.answer_steps),
     }
-    if SFTS.get(arm, "base") != "base":
+    if arm in SFTS:
         rows = kept(f"{arm}-samples", lambda arm=arm: sample(arm))
         steps, base_steps, leaked, answer_steps = np.array([row["counts"] for row in rows]).T
         row["sampled savings"] = shown(lambda ours, base: 1 - ours / base, steps, base_steps)
+        loops = np.array([row["loops"] for row in rows])
+        row["samples that loop"] = int(loops.sum())
+        row["savings in the rest"] = shown(lambda ours, base: 1 - ours / base, steps[~loops], base_steps[~loops])
         row["in sampled answers"] = shown(np.divide, leaked, answer_steps)
     if arm != "base":
         row["CPU seconds"] = round(json.loads((folder / f"{arm}-seconds.json").read_text()))

@@ -1,10 +1,11 @@
-"""The closed-loop study: six rewards train the demo's synthetic policy through real verl.
+"""The closed-loop study: our rewards and our peers' train the demo's synthetic policy through real verl.
 
     supertok run demo --until gate
     python benchmarks/closed_loop runs/demo runs/closed-loop
 
 Each arm tries the values of its knob on the dev problems with one seed. It keeps the value with the fewest steps among
 those within 2 points of its best accuracy, and then trains three other seeds, which are measured on the test problems.
+Our arms are also run at the value that they did not keep, so that each term can be judged at an equal weight.
 Finished runs are kept, so the command resumes.
 """
 
@@ -77,12 +78,13 @@ def main():
                 value: outcome.steps.mean() for value, outcome in tried.items() if outcome.accuracy.mean() >= enough
             }
             chosen[arm] = min(steps, key=steps.get)
-            finals[arm] = [start(arm, chosen[arm], seed, "test") for seed in SEEDS]
-        outcomes = {arm: Outcome.of([final.result() for final in finals[arm]]) for arm in ARMS}
+            for value in [chosen[arm]] if arm.is_peer else arm.values:
+                finals[arm, value] = [start(arm, value, seed, "test") for seed in SEEDS]
+        outcomes = {key: Outcome.of([run.result() for run in runs]) for key, runs in finals.items()}
 
     untrained = Outcome.of([sample(demo / "control", demo / "testbed" / "test.jsonl", 0, study / "start.jsonl")])
     print(table(untrained, outcomes, chosen))
-    plot(untrained, outcomes, study / "closed-loop.png")
+    plot(untrained, {arm: outcomes[arm, value] for arm, value in chosen.items()}, study / "closed-loop.png")
 
 
 main()

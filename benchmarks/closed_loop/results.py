@@ -40,8 +40,11 @@ class Outcome:
 
 
 def table(untrained, outcomes, chosen):
+    """`outcomes` is keyed by arm and value, and `chosen` has the value that each arm kept."""
     lines = ["| arm | knob | accuracy | steps | useful checks | needless checks |", "|---|---|---|---|---|---|"]
-    rows = [("Before RL", "", untrained), *((arm.label, chosen[arm], outcome) for arm, outcome in outcomes.items())]
+    rows = [("Before RL", "", untrained)]
+    for (arm, value), outcome in outcomes.items():
+        rows.append((arm.label, f"**{value}**" if value == chosen[arm] else value, outcome))
     for label, knob, outcome in rows:
         cells = [
             with_bounds(paired.mean(values), amount)
@@ -51,18 +54,21 @@ def table(untrained, outcomes, chosen):
         ]
         lines.append(f"| {label} | {knob} | {' | '.join(cells)} |")
 
-    named = {arm.name: arm for arm in outcomes}
-    pairs = [(named[ours], arm) for ours in ("system", "default") for arm in outcomes if arm.is_peer]
-    pairs.append((named["reward"], named["length"]))
+    named = {arm.name: arm for arm in chosen}
+    system, reward, length = named["system"], named["reward"], named["length"]
+    pairs = [((system, value), (arm, chosen[arm])) for value in system.values for arm in chosen if arm.is_peer]
+    pairs.append(((reward, chosen[reward]), (length, chosen[length])))
+    pairs += [((arm, value), (length, value)) for arm in (reward, named["refund"]) for value in length.values]
     lines += ["", "| comparison | steps | accuracy, points | useful checks, points |", "|---|---|---|---|"]
-    for arm, baseline in pairs:
-        base, new = outcomes[baseline], outcomes[arm]
+    for pair in dict.fromkeys(pairs):
+        new, base = (outcomes[key] for key in pair)
         cells = [
             with_bounds(paired.relative_change(base.steps, new.steps).change, signed_share),
             with_bounds(paired.accuracy_change(base.accuracy, new.accuracy).change, points),
             with_bounds(paired.accuracy_change(base.useful_checks, new.useful_checks).change, points),
         ]
-        lines.append(f"| {arm.label} against {baseline.label} | {' | '.join(cells)} |")
+        names = " against ".join(f"{arm.label} ({value})" for arm, value in pair)
+        lines.append(f"| {names} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
 

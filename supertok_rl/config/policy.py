@@ -11,11 +11,11 @@ SFT_MODES = ("layers", "lora", "rows", "full")
 class ExtendConfig:
     init: str = "distill"  # distill; or mean, the paper's average of the parts' rows
     traces: int = 2000  # the most traces to sample from
-    contexts: int | None = None  # snippets that show each supertoken to its input row; unset is 8, or 32 on a GPU
-    depth: float = 0.4  # the share of the layers after which hidden states are matched
+    contexts: int | None = None  # snippets that show each supertoken to its input row; unset is 10, or 40 on a GPU
+    depth: float = 0.8  # the share of the layers after which hidden states are matched
     learning_rate: float = 0.25  # of the input rows, as a share of a typical embedding entry
-    batch_size: int = 8  # snippets per step
-    head_tokens: int | None = None  # positions to fit the output rows on; unset is 64 a supertoken, 256 on a GPU
+    batch_size: int = 3  # snippets per step
+    head_tokens: int | None = None  # positions to fit the output rows on; unset, by the table and the device
     window: int = 512  # response tokens taken from one trace for the output rows
     leak_weight: float = 4.0  # extra weight on keeping supertokens out of answers
 

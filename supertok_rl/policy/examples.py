@@ -164,11 +164,14 @@ def messages_of(trace: Trace) -> Messages:
 
 def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:
     """All but those of the problems that are left to the gate."""
-    kept = False
+    read = kept = False
     for trace in each_trace(traces, config):
+        read = True
         if not is_held_out(trace.group, config.sft.held_out, config.seed):
             kept = True
             yield trace
+    if not read:
+        raise InputError("There are no traces. Give a file that holds some.")
     if not kept:
         raise InputError("No trace is left once the gate's problems are held out. Add traces, or set sft.held_out=0.")
 

@@ -31,9 +31,9 @@ from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 RECORD_FILE = "extend.json"
-# Per supertoken, on a CPU. More is better, so a GPU takes a multiple.
-_CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 8, 64, 4
-_LEAST_HEAD_TOKENS, _MOST_HEAD_TOKENS = 8000, 400_000
+# On a CPU: for each supertoken, and for the square root of their number. More is better, so a GPU takes a multiple.
+_CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 10, 3000, 4
+_MOST_HEAD_TOKENS = 400_000
 
 
 def extend(
@@ -112,8 +112,7 @@ def _distill(model: Model, table: Supertokens, examples: Sequence[Example], conf
         say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
     distill_input_rows(model, table, snippets, settings)
 
-    usual = multiple * max(_HEAD_TOKENS * len(table), _LEAST_HEAD_TOKENS)
-    budget = settings.head_tokens or min(usual, _MOST_HEAD_TOKENS)
+    budget = settings.head_tokens or min(round(multiple * _HEAD_TOKENS * len(table) ** 0.5), _MOST_HEAD_TOKENS)
     excerpts = (example.abridged(settings.window, context_length(model.config)).merged(table) for example in examples)
     seen = observe(model, table, _up_to(budget, excerpts))
     fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)

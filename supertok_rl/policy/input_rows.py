@@ -16,13 +16,13 @@ from supertok_rl.progress import track
 from supertok_rl.vocab.table import Supertokens
 
 # Steps of a snippet on either side of the supertoken that it was chosen for.
-_BEFORE, _AFTER = 10, 10
+_BEFORE, _AFTER = 40, 24
 
 
 def choose_snippets(
     examples: Sequence[Example], table: Supertokens, contexts: int, random: np.random.Generator
 ) -> list[np.ndarray]:
-    """Short runs of merged thinking that between them show each supertoken `contexts` times, if the traces do."""
+    """Runs of merged thinking that between them show each supertoken `contexts` times, if the traces do."""
     steps = np.concatenate([merged.ids[merged.roles == THINKING] for merged in (e.merged(table) for e in examples)])
     places = random.permutation(np.flatnonzero(steps >= table.first_id))
     places = places[np.argsort(steps[places], kind="stable")]
@@ -47,6 +47,7 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
     # What follows a phrase depends most on its last part, so start halfway between that and the mean.
     rows.lerp_(embedding.weight[[entry.ids[-1] for entry in table]], 0.5)
     shifts = torch.zeros_like(rows, dtype=torch.float32, requires_grad=True)
+    mean_shifts = torch.zeros_like(shifts)
     # Adagrad slows each row by how often it was seen, so rare rows take long steps while common ones settle.
     optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))
     layers = decoder_layers(model)
@@ -54,7 +55,9 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
     parts = torch.ones(table.first_id + len(table), dtype=torch.long)
     parts[table.first_id :] = torch.tensor([len(entry.ids) for entry in table])
 
-    for start in track(range(0, len(snippets), settings.batch_size), "Distilling input rows"):
+    starts = range(0, len(snippets), settings.batch_size)
+    averaged = starts[len(starts) * 2 // 3 :]  # the mean of the last third is less noisy than the last step
+    for start in track(starts, "Distilling input rows"):
         batch = snippets[start : start + settings.batch_size]
         ids = padded(batch, -1)
         # States before the first supertoken match already.
@@ -72,7 +75,9 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
         ((got - wanted).square().sum(1) / wanted.square().sum(1)).sum().backward()
         optimizer.step()
         optimizer.zero_grad()
-    rows += shifts.detach().to(rows.dtype)
+        if start in averaged:
+            mean_shifts += shifts.detach() / len(averaged)
+    rows += mean_shifts.to(rows.dtype)
 
 
 class _Reached(Exception):

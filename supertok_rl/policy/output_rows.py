@@ -18,10 +18,10 @@ from supertok_rl.vocab.table import Supertokens
 
 # The priors' standard deviations, in logits: of a row's offset, and of how its correction varies over contexts.
 _OFFSET_SPREAD = 1.0
-_OWN_SPREAD = 1.0
+_OWN_SPREAD = 1.5
 _SHARED_SPREAD = 1.5
 _PART_SPREAD = 1.0
-_ITERATIONS = 50
+_ITERATIONS = 30
 
 
 class Observations(NamedTuple):
@@ -69,23 +69,28 @@ def fit_output_rows(
     parts = head.weight[torch.tensor([(*entry.ids[:2], entry.ids[-1]) for entry in table])].float()
     parts = _varying_part(parts, head.weight[: table.first_id], seen.states, constant * scale) / scale
 
-    # Every unknown has a standard normal prior, which also conditions the problem well.
+    # Every unknown has a standard normal prior. The optimiser sees it in units of about its posterior's spread, since
+    # common rows are much stiffer than rare ones.
     count, width = first_rows.shape
+    shown = torch.bincount(seen.targets[seen.targets >= 0], minlength=count)[:, None]
+    unit = (1 + shown / 2).rsqrt()
+    units = (1 + shown * _OWN_SPREAD**2 / width).rsqrt(), 0.2, unit, unit[:, None], 0.05
     shapes = (count, width), (width,), (count, 1), (count, 3, 1), (3, 1)
-    own, shared, offset, mix, shared_mix = unknowns = [first_rows.new_zeros(s, requires_grad=True) for s in shapes]
+    unknowns = [first_rows.new_zeros(shape, requires_grad=True) for shape in shapes]
 
-    def rows() -> Tensor:
+    def rows_and_prior() -> tuple[Tensor, Tensor]:
+        own, shared, offset, mix, shared_mix = values = [u * size for u, size in zip(unknowns, units, strict=True)]
         correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
         mixed = (_PART_SPREAD * (mix + shared_mix / 4) * parts).sum(1)
-        return first_rows + correction + mixed + (offsets + _OFFSET_SPREAD * offset) * constant
+        rows = first_rows + correction + mixed + (offsets + _OFFSET_SPREAD * offset) * constant
+        return rows, torch.stack([value.square().sum() for value in values]).sum() / 2
 
     optimizer = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
 
     def loss_and_gradient() -> Tensor:
         optimizer.zero_grad()
-        current = rows()
-        leaf = current.detach().requires_grad_()
-        loss = prior = torch.stack([unknown.square().sum() for unknown in unknowns]).sum() / 2
+        current, prior = rows_and_prior()
+        leaf, loss = current.detach().requires_grad_(), prior
         for chunk in zip(*(column.split(rows_per_chunk(len(table))) for column in seen), strict=True):
             states, old_mass, targets, in_answer = chunk
             logits = finish_logits(model, states.float() @ leaf.T + bias) - old_mass[:, None]
@@ -98,7 +103,7 @@ def fit_output_rows(
         return loss
 
     optimizer.step(loss_and_gradient)
-    head.weight[new] = rows().detach().to(head.weight.dtype)
+    head.weight[new] = rows_and_prior()[0].detach().to(head.weight.dtype)
 
 
 def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +119,8 @@ def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:
     # Directions that the sample hardly shows must not be blown up.
     sizes = sizes.clamp(min=0) + sizes.mean() * (1e-4 + 0.1 * width / len(states))
     constant = axes @ (axes.T @ states.mean(0, dtype=torch.float32).double() / sizes)
-    return (axes / (sizes * width).sqrt()).T.float(), constant.float()
+    shares = sizes.sqrt() / sizes.sqrt().sum()  # the directions in which states vary most are likelier to matter
+    return (axes * (shares / sizes).sqrt()).T.float(), constant.float()
 
 
 def _varying_part(rows: Tensor, matrix: Tensor, states: Tensor, constant: Tensor) -> Tensor:
