@@ -11,6 +11,7 @@ from data import DATA
 
 from supertok_rl import Reward, read_traces
 from supertok_rl.config import Config
+from supertok_rl.reward.advantages import group_rows, recovery_decided
 from supertok_rl.traces.split import is_held_out
 
 SETS = {"r1-llama-8b-math-groups": "r1-distill-llama", "gemma-4-mmlu-pro-groups": "qwen3"}
@@ -48,6 +49,19 @@ def measure(name, tokenizer, held_out):
     print(f"standard deviation of scores within a problem {spread:.3f}")
 
 
+def decided_share(name, tokenizer):
+    """Of the mixed groups of 8 that each problem's rollouts make, in the order of the file."""
+    traces = list(read_traces(DATA / "traces" / f"{name}.jsonl.gz"))
+    columns = {key: [getattr(trace, key) for trace in traces] for key in ("correct", "truncated")}
+    scores = Reward(DATA / "tokenizers" / tokenizer).score_many([trace.response for trace in traces], **columns)
+    problems = group_rows(trace.group for trace in traces)
+    groups = [[scores[row] for row in rows[at : at + 8]] for rows in problems for at in range(0, len(rows) - 7, 8)]
+    mixed = [group for group in groups if len({score.acc for score in group}) == 2]
+    print(f"Recoveries decided {sum(map(recovery_decided, mixed))} of {len(mixed)} mixed groups of 8;", end=" ")
+    print(f"{np.mean([score.recoveries > 0 for score in scores]):.0%} of the traces hold one.")
+
+
 if __name__ == "__main__":
     for name, tokenizer in SETS.items():
         measure(name, tokenizer, held_out="--tuning" not in sys.argv)
+        decided_share(name, tokenizer)

@@ -15,5 +15,6 @@ reward:
   repeat_cost: 0
   restate_cost: 0
   refund_rate: 0
+  recovery_credit: 0
   transition_cap: 0.5
   refund_cap: 0.5
