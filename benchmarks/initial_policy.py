@@ -41,7 +41,14 @@ LOOPING = 0.1  # share of a sample's words that it has said twice before
 MORE = {"paper-sft": ["sft.max_length=1650", "sft.rows_learning_rate=0.03"]}
 
 # Each arm: what it is made from, and how.
-EXTENSIONS = {"distilled": ("entropy", "distill"), "mean": ("entropy", "mean"), "paper": ("paper", "mean")}
+TABLES = {"entropy": {"digits": False}, "digits": {}, "paper": {"rule": "paper"}}
+EXTENSIONS = {
+    "distilled": ("entropy", "distill"),
+    "mean": ("entropy", "mean"),
+    "digits": ("digits", "distill"),
+    "digits-mean": ("digits", "mean"),
+    "paper": ("paper", "mean"),
+}
 SFTS = {"distilled-sft": "distilled", "control": "base", "paper-sft": "paper"}
 ARMS = ("base", *EXTENSIONS, *SFTS)
 
@@ -66,9 +73,9 @@ def cpu_seconds(function, *arguments):
 def model_of(arm):
     out = folder / arm
     if arm in EXTENSIONS:
-        rule, init = EXTENSIONS[arm]
-        if not (vocab := folder / f"vocab-{rule}").exists():
-            mine(LOGPROBS, MODEL, {"mining": {"digits": False}}, size=250, rule=rule, out=vocab)
+        table, init = EXTENSIONS[arm]
+        if not (vocab := folder / f"vocab-{table}").exists():
+            mine(LOGPROBS, MODEL, {"mining": TABLES[table]}, size=250, out=vocab)
         kept(f"{arm}-seconds", lambda: cpu_seconds(extend, TRACES, MODEL, vocab, out, {"extend": {"init": init}}))
     elif arm in SFTS:
         config = load_config(overrides=[*SFT, *MORE.get(arm, []), f"sft.control={arm == 'control'}"])
