@@ -41,7 +41,7 @@ LOOPING = 0.1  # share of a sample's words that it has said twice before
 MORE = {"paper-sft": ["sft.max_length=1650", "sft.rows_learning_rate=0.03"]}
 
 # Each arm: what it is made from, and how.
-TABLES = {"entropy": {"digits": False}, "digits": {}, "paper": {"rule": "paper"}}
+TABLES = {"entropy": {}, "digits": {"digits": True}, "paper": {"rule": "paper"}}
 EXTENSIONS = {
     "distilled": ("entropy", "distill"),
     "mean": ("entropy", "mean"),

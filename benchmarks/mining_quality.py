@@ -39,7 +39,7 @@ def surprisal() -> None:
         "default": [],
         "`--size 250`": ["mining.size=250"],
         "`digits: false`": ["mining.digits=false"],
-        "`digits: false`, `--size 250`": ["mining.digits=false", "mining.size=250"],
+        "`digits: true`, `--size 250`": ["mining.digits=true", "mining.size=250"],
         "default, corpus statistics": ["mining.surprisal=corpus"],
         "default, a third of the logprobs": ["mining.surprisal=logprobs"],
         "max.yaml": ["mining.bits_budget=null", "mining.max_ids=16"],

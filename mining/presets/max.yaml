@@ -5,3 +5,4 @@ mining:
   bits_budget: null
   max_size: 16384
   max_ids: 16
+  digits: true

@@ -22,7 +22,8 @@ class MiningConfig:
     # Base ids in one supertoken, at most.
     max_ids: int = 12
     # Whether an `entropy` phrase may hold a single digit. Those save much, but a small model learns them worst.
-    digits: bool = True
+    # Unset, it may only if `size` is unset too: a table of a given size is filled with phrases that cost less.
+    digits: bool | None = None
     # Bits that the table may hide per removed token, as a share of an average token's. Null means no limit.
     bits_budget: float | None = 0.5
     # `auto` takes the traces' logprobs, else the scorer, else corpus statistics.

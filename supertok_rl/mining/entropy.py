@@ -31,13 +31,14 @@ def entropy_phrases(
 ) -> list[Phrase]:
     """At most `size` phrases of at least `min_votes` each, the most useful first. `budget` is in bits."""
     budget = np.inf if budget is None else budget
+    digits = settings.size is None if settings.digits is None else settings.digits
     proposals = grow_phrases(
         sample,
         tokenizer,
         max_ids=settings.max_ids,
         min_votes=min_votes,
         price=1 / (_PROPOSAL_SLACK * budget),
-        has_shape=bool if settings.digits else _NO_DIGITS.fullmatch,
+        has_shape=bool if digits else _NO_DIGITS.fullmatch,
     )
     phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
     for share in _DROPPED_SHARES:

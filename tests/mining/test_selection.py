@@ -110,6 +110,9 @@ def test_digits_can_be_kept_out_of_all_but_the_papers_rule(mined, prose):
 
     assert has_digits(digits=True)
     assert not has_digits(digits=False)
+    assert has_digits(size=None)
+    assert not has_digits(size=200)
+    assert has_digits(size=200, digits=True)
     assert has_digits(digits=False, rule="paper")
 
 
