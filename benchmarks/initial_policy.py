@@ -46,7 +46,6 @@ EXTENSIONS = {
     "distilled": ("entropy", "distill"),
     "mean": ("entropy", "mean"),
     "digits": ("digits", "distill"),
-    "digits-mean": ("digits", "mean"),
     "paper": ("paper", "mean"),
 }
 SFTS = {"distilled-sft": "distilled", "control": "base", "paper-sft": "paper"}

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -51,3 +52,9 @@ def supertok(monkeypatch):
         return SimpleNamespace(code=exit_.value.code or 0, out=out.buffer.getvalue().decode(), err=err.getvalue())
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_reaches_children():
+    """A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -17,7 +17,7 @@ import yaml
 from support.verl_host import PHRASES, build_policy, compose, metrics_of, small
 from support.waiting import wait_until
 
-from supertok_rl.hosts.ray_jobs import stage, stop_job
+from supertok_rl.hosts.ray_jobs import stage
 from supertok_rl.hosts.verl.processes import end_session
 from supertok_rl.hosts.verl.recipe import RECIPES, load_recipe, set_inputs
 from supertok_rl.sampling.local_ray import daemon_environment
@@ -42,6 +42,28 @@ cluster.add_node(**size, dashboard_agent_listen_port=agents[0], include_dashboar
 cluster.add_node(**size, dashboard_agent_listen_port=agents[1])
 print("both nodes are up")
 sys.stdin.read()
+"""
+
+# In a process of its own, since Ray keeps the authentication settings of any cluster that this one has started.
+STOP_WITH_DROPPED_REQUESTS = """
+import sys
+from pathlib import Path
+from ray.job_submission import JobSubmissionClient
+from supertok_rl.hosts.ray_jobs import stop_job
+
+def drop_once(name, outcome):
+    real, outcomes = getattr(JobSubmissionClient, name), [outcome]
+    setattr(JobSubmissionClient, name, lambda *given: outcomes.pop()() if outcomes else real(*given))
+
+def time_out():
+    raise TimeoutError
+
+client = JobSubmissionClient(sys.argv[1])
+job = client.submit_job(entrypoint="sleep 60", metadata={"supertok_out": str(Path.cwd())})
+drop_once("stop_job", lambda: False)
+drop_once("get_job_info", time_out)
+stop_job(sys.argv[1], Path.cwd())
+print(client.get_job_status(job))
 """
 
 
@@ -126,23 +148,10 @@ def test_a_job_trains_on_two_nodes_and_returns_its_model(cluster, problems, tmp_
 
 
 @pytest.mark.slow
-def test_a_dropped_request_does_not_lose_the_job(cluster, tmp_path, monkeypatch):
-    from ray.job_submission import JobSubmissionClient
-
-    def dropped_once(name, outcome):
-        real, outcomes = getattr(JobSubmissionClient, name), [outcome]
-        monkeypatch.setattr(JobSubmissionClient, name, lambda *given: outcomes.pop()() if outcomes else real(*given))
-
-    def time_out():
-        raise TimeoutError
-
-    monkeypatch.setenv("RAY_API_SERVER_ADDRESS", cluster.address)
-    client = JobSubmissionClient(cluster.address)
-    job = client.submit_job(entrypoint="sleep 60", metadata={"supertok_out": str(tmp_path)})
-    dropped_once("stop_job", lambda: False)
-    dropped_once("get_job_info", time_out)
-    stop_job(cluster.address, tmp_path)
-    assert client.get_job_status(job) == "STOPPED"
+def test_a_dropped_request_does_not_lose_the_job(cluster, tmp_path):
+    (tmp_path / "stopper.py").write_text(STOP_WITH_DROPPED_REQUESTS)
+    stopped = cluster.run("stopper", cluster.address, cwd=tmp_path)
+    assert stopped.stdout.split()[-1:] == ["STOPPED"], stopped.stderr
 
 
 @pytest.mark.slow
