@@ -58,12 +58,14 @@ def recovery_decided(group: Sequence[Score]) -> bool:
     """Whether the rollouts with a recovery were right more often than the rest, by Fisher's exact test."""
     counted = [score for score in group if not score.left_out]
     size, right = len(counted), sum(score.acc > 0 for score in counted)
+    if not 0 < right < size:
+        return False
     recovered = [score.acc > 0 for score in counted if score.recoveries > 0]
     as_lopsided = sum(
         math.comb(len(recovered), both) * math.comb(size - len(recovered), right - both)
         for both in range(sum(recovered), right + 1)
     )
-    return 0 < right < size and as_lopsided / math.comb(size, right) <= _CHANCE / size
+    return as_lopsided / math.comb(size, right) <= _CHANCE / size
 
 
 def _among_correct(group: list[Score], config: Config, accuracy: Sequence[float] | None) -> list[float]:
