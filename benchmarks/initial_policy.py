@@ -25,7 +25,7 @@ from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
 from supertok_rl.sampling.request import Request
 from supertok_rl.sampling.transformers_engine import TransformersEngine
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import is_held_out
 from supertok_rl.vocab.tokenizer import load_tokenizer

@@ -19,7 +19,7 @@ from supertok_rl.stopping.conformal import lowest_safe_level, problems_needed
 from supertok_rl.stopping.curve import cap_curve, curve
 from supertok_rl.stopping.profile import profile
 from supertok_rl.stopping.staleness import LEVELS, level_of
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.split import is_held_out
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -20,8 +20,8 @@ from supertok_rl.config import load_config
 from supertok_rl.sampling.forcing import Response, force_stops
 from supertok_rl.sampling.generate import generate
 from supertok_rl.stopping.detector import Detector
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
-from supertok_rl.traces.reading import read_traces
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEER_STEPS = 10

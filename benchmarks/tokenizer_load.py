@@ -9,7 +9,7 @@ from data import DATA
 from transformers import AutoTokenizer
 
 from supertok_rl.policy.decode_only import write_tokenizer
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from supertok_rl.moves.api import annotate
     from supertok_rl.reward.api import Reward
     from supertok_rl.stopping.detector import Detector
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
     from supertok_rl.vocab.table import Supertokens
 
 __all__ = ["Detector", "Reward", "Supertokens", "annotate", "mine", "read_traces"]
@@ -20,7 +20,7 @@ _HOMES = {
     "Supertokens": "vocab.table",
     "annotate": "moves.api",
     "mine": "mining.api",
-    "read_traces": "traces.reading",
+    "read_traces": "traces.loading",
 }
 
 

@@ -21,7 +21,7 @@ from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, atomic_file
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.table import TABLE_FILE, Supertokens
 from supertok_rl.vocab.tokenizer import TokenizerLike

@@ -5,7 +5,7 @@ def command(traces: Traces, config: ConfigFiles = None, overrides: Overrides = N
     """Print each trace's reasoning moves, cycles and recoveries as JSON Lines."""
     from supertok_rl.moves.api import annotate
     from supertok_rl.progress import track
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
 
     chosen = settings(config, overrides)
     print_rows(annotate(trace, chosen).as_dict() for trace in track(read_traces(traces, config=chosen), "Annotating"))

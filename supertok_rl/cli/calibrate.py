@@ -23,7 +23,7 @@ def command(
     from supertok_rl.progress import say, track
     from supertok_rl.reward.grading import Grader, batches
     from supertok_rl.stopping.calibration import calibrate
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
     from supertok_rl.vocab.tokenizer import load_tokenizer
 
     settings = options.settings(config, overrides, stopping__false_stop=false_stop)

@@ -29,7 +29,7 @@ def command(
     from supertok_rl.analysis.compare import compare
     from supertok_rl.analysis.wording import comparison_text
     from supertok_rl.files import refuse_existing, write_json
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
 
     base, new = _two_sides(paths)
     resolved = settings(config, overrides, analysis__margin=margin)

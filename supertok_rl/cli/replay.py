@@ -17,7 +17,7 @@ def command(
     """Print where the detector would have stopped each trace, and why."""
     from supertok_rl.progress import track
     from supertok_rl.stopping.detector import Detector
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
 
     settings = options.settings(config, overrides)
     detector = Detector(tokenizer, settings)

@@ -28,7 +28,7 @@ def command(
     from supertok_rl.analysis.run_folder import is_run_folder, run_settings
     from supertok_rl.errors import InputError
     from supertok_rl.progress import say
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
 
     if runs := [Path(path) for path in paths if is_run_folder(Path(path))]:
         if len(paths) > 1 or vocab:

@@ -14,7 +14,7 @@ def command(
     """Print each trace's reward, and its advantage among the traces of its problem, as JSON Lines."""
     from supertok_rl.reward.api import Reward
     from supertok_rl.reward.rows import score_rows
-    from supertok_rl.traces.reading import read_traces
+    from supertok_rl.traces.loading import read_traces
 
     chosen = settings(config, overrides)
     stored = read_traces(traces, config=chosen)

@@ -25,7 +25,7 @@ from supertok_rl.mining.threads import ordered_map
 from supertok_rl.mining.usage import measure_usage
 from supertok_rl.moves import categorize
 from supertok_rl.progress import say, track
-from supertok_rl.traces.reading import TraceSource, each_trace
+from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.vocab.parse import build_trie, shortest_parse
 from supertok_rl.vocab.table import TABLE_FILE, Supertoken, Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer

@@ -16,8 +16,8 @@ from supertok_rl.hosts.verl.recipe import has_gpu, load_recipe, set_inputs
 from supertok_rl.pipeline import doctor_versions
 from supertok_rl.reward.answers import gold_answers
 from supertok_rl.reward.grading import Grader
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
-from supertok_rl.traces.reading import read_traces
 from supertok_rl.traces.record import Problem
 from supertok_rl.traces.thinking import split_thinking
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer

@@ -13,7 +13,7 @@ from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_json
 from supertok_rl.progress import say
-from supertok_rl.traces.reading import TraceSource, each_trace, read_traces
+from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.vocab.tokenizer import load_tokenizer

@@ -7,7 +7,7 @@ from supertok_rl.analysis.run_folder import read_metrics
 from supertok_rl.analysis.wording import comparison_sentence
 from supertok_rl.pipeline.job import Job
 from supertok_rl.reward.metrics import METRIC_PREFIX
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 
 
 def describe_outcome(job: Job) -> str:

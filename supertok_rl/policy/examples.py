@@ -15,7 +15,7 @@ import torch
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
 from supertok_rl.progress import say
-from supertok_rl.traces.reading import TraceSource, each_trace
+from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
 from supertok_rl.traces.thinking import Thinking, closes_thinking, opening_style, split_thinking

@@ -26,7 +26,7 @@ from supertok_rl.policy.model import (
 )
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
 from supertok_rl.progress import say, track
-from supertok_rl.traces.reading import TraceSource
+from supertok_rl.traces.loading import TraceSource
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -28,7 +28,7 @@ from supertok_rl.policy.model import (
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
-from supertok_rl.traces.reading import TraceSource
+from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.split import draw_lot
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer

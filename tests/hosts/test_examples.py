@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from supertok_rl.reward.grading import correctness
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from supertok_rl.sampling import generate as module
 from supertok_rl.sampling.journal import Journal
 from supertok_rl.sampling.worker import sample_here
 from supertok_rl.stopping.detector import Detector
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 PROBLEMS = [

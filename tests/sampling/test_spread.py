@@ -17,7 +17,7 @@ from supertok_rl.sampling import generate
 from supertok_rl.sampling.local_ray import daemon_environment, loopback_environment
 from supertok_rl.sampling.spread import _plan_workers, spread
 from supertok_rl.sampling.worker import Job, sample_here
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 
 pytestmark = pytest.mark.slow
 

@@ -14,7 +14,7 @@ from support.tiny import tiny_tokenizer
 from supertok_rl.config import load_config
 from supertok_rl.errors import ConfigError
 from supertok_rl.stopping.detector import Detector, Replay
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import STYLES
 from supertok_rl.vocab.tokenizer import load_tokenizer

@@ -3,7 +3,7 @@
 import pytest
 
 from supertok_rl.files import write_jsonl
-from supertok_rl.traces.reading import read_traces
+from supertok_rl.traces.loading import read_traces
 
 USER, REPLY = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "R"}
 THOUGHT = "<think>\nT\n</think>\n\nR"

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 
 from supertok_rl.errors import InputError
 from supertok_rl.files import write_jsonl
-from supertok_rl.traces import reading, rows
+from supertok_rl.traces import loading, rows
+from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
-from supertok_rl.traces.reading import read_traces
 from supertok_rl.traces.record import Trace
 
 ROWS = [
@@ -201,7 +201,7 @@ def test_an_endless_row_is_refused_without_reading_it_all(saved, monkeypatch, st
 
 def test_a_response_past_the_limit_is_refused(saved):
     with pytest.raises(InputError, match="16,000,000 characters"):
-        read(saved([{"response": "a" * (reading.MAX_TRACE_CHARACTERS + 1)}]))
+        read(saved([{"response": "a" * (loading.MAX_TRACE_CHARACTERS + 1)}]))
 
 
 @pytest.mark.parametrize("as_array", [False, True])
@@ -230,7 +230,7 @@ def test_an_array_reads_the_same_wherever_its_chunks_end(texts, size, escaped):
 
 KEYS = st.sampled_from(
     sorted(
-        {name for names in reading._USUAL_NAMES.values() for name in names}
+        {name for names in loading._USUAL_NAMES.values() for name in names}
         | {"role", "from", "value", "content", "text", "choices", "message", "custom_id", "body", "resps", "doc"}
         | {"predictions", "full_prompt", "gold_index", "metrics", "code", "pred", "score", "data", "extra_info"}
     )
