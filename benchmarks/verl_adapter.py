@@ -18,8 +18,8 @@ import numpy as np
 from data import DATA
 
 from supertok_rl import read_traces
+from supertok_rl.grading.grader import Grader
 from supertok_rl.reward.advantages import batch_advantages
-from supertok_rl.reward.grading import Grader
 from supertok_rl.reward.metrics import summarize
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -39,6 +39,20 @@ def smollm():
     return "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+@pytest.fixture(scope="session")
+def words_folder(tmp_path_factory):
+    from support.reasoning import save_word_tokenizer
+
+    return save_word_tokenizer(tmp_path_factory.mktemp("words"))
+
+
+@pytest.fixture(scope="session")
+def reward(words_folder):
+    from supertok_rl import Reward
+
+    return Reward(words_folder)
+
+
 @pytest.fixture
 def supertok(monkeypatch):
     """Run the command in this process: `supertok("score", path)` gives its `code`, `out` and `err`."""

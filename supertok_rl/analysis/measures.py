@@ -14,11 +14,11 @@ from supertok_rl.analysis.stats.intervals import Bootstrap, Floats
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike
+from supertok_rl.grading.grader import batches, correctness
 from supertok_rl.moves import CATEGORIES, DOUBT
 from supertok_rl.moves.reading import MoveReader, Reading
 from supertok_rl.progress import track
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.grading import batches, correctness
 from supertok_rl.reward.score import Bill, Score, correct_score
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import Style, prompt_opening

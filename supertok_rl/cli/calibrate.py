@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Fit the detector's threshold and the reward's length scale to a model's traces."""
     from supertok_rl.files import refuse_existing
+    from supertok_rl.grading.grader import Grader, batches
     from supertok_rl.progress import say, track
-    from supertok_rl.reward.grading import Grader, batches
     from supertok_rl.stopping.calibration import calibrate
     from supertok_rl.traces.loading import read_traces
     from supertok_rl.vocab.tokenizer import load_tokenizer

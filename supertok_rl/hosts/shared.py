@@ -10,7 +10,7 @@ from typing import Any
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import ConfigError
-from supertok_rl.reward import verifier as verifiers
+from supertok_rl.grading import verifier as verifiers
 
 LOG = logging.getLogger("supertok_rl")
 

@@ -11,11 +11,11 @@ from omegaconf import DictConfig, OmegaConf
 from supertok_rl.config import Config, ConfigLike, load_config
 from supertok_rl.config.loading import literal
 from supertok_rl.errors import SupertokError, require_extra
+from supertok_rl.grading.answers import gold_answers
+from supertok_rl.grading.grader import Grader
 from supertok_rl.hosts.verl import checks, settings
 from supertok_rl.hosts.verl.recipe import has_gpu, load_recipe, set_inputs
 from supertok_rl.pipeline import doctor_versions
-from supertok_rl.reward.answers import gold_answers
-from supertok_rl.reward.grading import Grader
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem

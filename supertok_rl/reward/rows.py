@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
+from supertok_rl.grading.grader import batches
 from supertok_rl.progress import say, track
 from supertok_rl.reward.advantages import batch_advantages
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.grading import batches
 from supertok_rl.reward.score import Score
 from supertok_rl.traces.record import Trace
 

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
-from supertok_rl.reward.grading import correctness
+from supertok_rl.grading.grader import correctness
 from supertok_rl.traces.loading import read_traces
 
 

@@ -2,8 +2,8 @@
 
 from random import Random
 
+from supertok_rl.grading.grader import correctness
 from supertok_rl.pipeline.demo.task import CHECK_MARK, invites_slip, problems, scripted_trace
-from supertok_rl.reward.grading import correctness
 
 
 def test_no_problem_is_in_two_splits():

@@ -1,17 +1,7 @@
 import pytest
-from support.reasoning import WORDS, save_word_tokenizer
+from support.reasoning import WORDS
 
-from supertok_rl import Reward, Supertokens
-
-
-@pytest.fixture(scope="session")
-def words_folder(tmp_path_factory):
-    return save_word_tokenizer(tmp_path_factory.mktemp("words"))
-
-
-@pytest.fixture(scope="session")
-def reward(words_folder):
-    return Reward(words_folder)
+from supertok_rl import Supertokens
 
 
 @pytest.fixture(scope="session")

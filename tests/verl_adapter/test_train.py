@@ -168,7 +168,7 @@ def test_a_run_survives_sigkill_and_ctrl_c_and_leaves_no_process(start, supertok
 
     first = start("dapo", out, *small(1000), *every_step)
     family = first.reach(2)
-    assert any("reward.workers" in " ".join(process.cmdline()) for process in family)
+    assert any("grading.workers" in " ".join(process.cmdline()) for process in family)
     listening = {one.laddr.ip for process in family for one in process.net_connections() if one.status == "LISTEN"}
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1"}
     rival = supertok("train", "grpo", "--model", policy, "--problems", problems, "--out", out, *small(1))

@@ -274,7 +274,7 @@ def data_findings(recipe: DictConfig) -> list[Finding]:
 
 def problem_findings(recipe: DictConfig, tables: list[Any]) -> Iterator[Finding]:
     """For the training problems, as Arrow tables in verl's columns."""
-    from supertok_rl.reward.answers import gold_answers
+    from supertok_rl.grading.answers import gold_answers
 
     count, batch = sum(map(len, tables)), get(recipe, "data.train_batch_size")
     if not tables:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from supertok_rl.reward.answers import gold_answers, last_answer, plainly_equal
-from supertok_rl.reward.grading import Grader, Verdict, correctness
+from supertok_rl.grading.answers import gold_answers, last_answer, plainly_equal
+from supertok_rl.grading.grader import Grader, Verdict, correctness
 from supertok_rl.traces.record import Trace
 
 PLAINLY_RIGHT = [

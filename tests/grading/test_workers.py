@@ -14,7 +14,7 @@ from support.waiting import is_gone, wait_until
 
 from supertok_rl import Reward
 from supertok_rl.errors import ConfigError
-from supertok_rl.reward.grading import Grader, Verdict
+from supertok_rl.grading.grader import Grader, Verdict
 
 VERIFIERS = """
 import os, pathlib
@@ -124,7 +124,7 @@ def test_a_busy_worker_dies_with_its_parent(verifiers, tmp_path, ending):
     pid = tmp_path / "pid"
     script = f"""
 import signal
-from supertok_rl.reward.grading import Grader
+from supertok_rl.grading.grader import Grader
 signal.signal(signal.SIGINT, signal.default_int_handler)
 grader = Grader(verifier={f"{verifiers}:moody"!r})
 grader.settle([grader.begin("hang", {str(pid)!r}), grader.begin("x", "x")])
@@ -144,7 +144,7 @@ grader.settle([grader.begin("hang", {str(pid)!r}), grader.begin("x", "x")])
 def test_workers_serve_a_forked_daemon_and_never_run_the_script_again(verifiers, tmp_path):
     (tmp_path / "script.py").write_text(f"""
 import multiprocessing
-from supertok_rl.reward.grading import Grader
+from supertok_rl.grading.grader import Grader
 grader = Grader(verifier={f"{verifiers}:moody"!r})
 def grade(where):
     print(where, grader("x", "x").correct, flush=True)

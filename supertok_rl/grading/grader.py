@@ -12,10 +12,10 @@ from typing import Any
 
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import ConfigError
-from supertok_rl.reward import verifier as verifiers
-from supertok_rl.reward.answers import gold_answers, is_phrase, last_answer, plainly_equal
-from supertok_rl.reward.verifier import Verifier
-from supertok_rl.reward.workers import Pool
+from supertok_rl.grading import verifier as verifiers
+from supertok_rl.grading.answers import gold_answers, is_phrase, last_answer, plainly_equal
+from supertok_rl.grading.verifier import Verifier
+from supertok_rl.grading.workers import Pool
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import Style, answer_text, prompt_opening, split_thinking
 
@@ -211,7 +211,7 @@ def batches(traces: Iterable[Trace]) -> Iterable[list[Trace]]:
 @cache
 def _algebra_pool(size: int) -> Pool:
     """One for the process, however many rewards it builds."""
-    return Pool("supertok_rl.reward.algebra", (), size)
+    return Pool("supertok_rl.grading.algebra", (), size)
 
 
 def _settled(pending: Pending) -> Verdict:
