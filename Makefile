@@ -22,8 +22,8 @@ $(VENV)/has-verl: pyproject.toml constraints.txt
 	$(INSTALL) --editable '.[verl]'
 	touch $@
 
-# The tests drive vLLM's and OpenRLHF's own classes on the CPU, which needs their wheels but not their CUDA stacks.
-$(VENV)/has-dev: $(VENV)/has-verl tests/vllm-imports.txt
-	$(INSTALL) --editable '.[verl,trl,dev]' --requirement tests/vllm-imports.txt
-	$(INSTALL) --no-deps vllm openrlhf
+# The tests run vLLM's engine and OpenRLHF's classes on the CPU, which needs their wheels but not their CUDA stacks.
+$(VENV)/has-dev: $(VENV)/has-verl $(wildcard tests/engine/*.txt)
+	$(INSTALL) --editable '.[verl,trl,dev]' --requirement tests/engine/imports.txt
+	$(INSTALL) --no-deps openrlhf --requirement tests/engine/without-dependencies.txt --editable tests/engine
 	touch $@

@@ -1,0 +1,40 @@
+"""vLLM's CPU worker without its compiled helpers, and with a count of the tokens that the model computes."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+from vllm.v1.worker.cpu_worker import CPUWorker
+
+
+def fill_slot_mapping(query_starts, positions, block_table, slots, block_size):
+    """Where in the paged cache each new token goes."""
+    requests = torch.repeat_interleave(query_starts.diff().long())
+    positions = positions[: len(requests)]
+    blocks = block_table[requests, positions // block_size].long()
+    slots[: len(requests)] = blocks * block_size + positions % block_size
+
+
+torch.ops._C.compute_slot_mapping_kernel_impl = fill_slot_mapping
+torch.ops._C.init_cpu_memory_env = lambda _numa_nodes: None
+torch.cuda.stream = nullcontext  # asynchronous scheduling copies sampled ids on a side stream
+torch._dynamo.config.disable = True  # or the sampler would start a C++ compiler
+
+
+class Worker(CPUWorker):
+    def init_device(self):
+        super().init_device()
+        if self.model_runner.use_async_scheduling:
+            self.model_runner.async_output_copy_stream = torch.cuda.Stream()  # on a CPU, vLLM makes this a dummy
+
+    def determine_available_memory(self):
+        """The configured size. vLLM would first profile a full batch, which takes minutes here."""
+        return self.cache_config.kv_cache_memory_bytes
+
+    def execute_model(self, scheduler_output):
+        """With VLLM_ON_CPU_METER naming a file, each step appends how many tokens it computed."""
+        if meter := os.environ.get("VLLM_ON_CPU_METER"):
+            with Path(meter).open("a") as file:
+                print(scheduler_output.total_num_scheduled_tokens, file=file)
+        return super().execute_model(scheduler_output)
