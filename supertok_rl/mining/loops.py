@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.mining.corpus import WALL, Sample
 
 _REPEAT_TOKENS = 32

@@ -1,8 +1,8 @@
 """Surprisal without a model: a trigram model of the sample, which can also stretch a few measured values."""
 
 import numpy as np
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.mining.corpus import Sample
 
 # Pseudo-counts with which a context falls back on the next shorter one.

@@ -9,8 +9,8 @@ count is ever updated.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.mining.corpus import WALL
 from supertok_rl.mining.votes import capped_votes
 

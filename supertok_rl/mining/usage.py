@@ -5,8 +5,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.mining.corpus import Sample
 from supertok_rl.mining.growing import Phrase
 from supertok_rl.mining.pairs import group_by

@@ -1,7 +1,8 @@
 """Caps what one problem can say for a phrase, so that a loop or a quirk of its own cannot carry the phrase."""
 
 import numpy as np
-from numba import njit
+
+from supertok_rl.compiled import njit
 
 _LEAST_CAP = 2.0
 

@@ -1,9 +1,9 @@
 """From the reader's words to moves, priced transitions, recoveries and cycles."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from supertok_rl.compiled import njit
 from supertok_rl.config.reward import CATEGORIES, DOUBT, RECOVERY
 from supertok_rl.moves.reader import ANSWER, PARAGRAPH
 

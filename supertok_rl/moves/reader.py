@@ -5,9 +5,10 @@ same in any chunking, and a pool of streams is one array. A record of zeros is a
 """
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
 from numpy.typing import NDArray
 
+from supertok_rl.compiled import njit
 from supertok_rl.traces.thinking import LEADING_BYTES
 
 # A stream's zone. Text before any tag may still turn out to be thinking, if a closing tag follows.

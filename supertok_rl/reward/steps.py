@@ -6,9 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from supertok_rl.compiled import njit
 from supertok_rl.errors import InputError
 from supertok_rl.moves.reader import spell
 from supertok_rl.moves.reading import runs

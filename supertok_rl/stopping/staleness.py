@@ -8,9 +8,10 @@ Neither minds a second or third telling, which is how right answers check their 
 import math
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from numpy.typing import NDArray
 
+from supertok_rl.compiled import njit
 from supertok_rl.config.reward import DOUBT
 from supertok_rl.config.stopping import StoppingConfig
 from supertok_rl.moves import reader

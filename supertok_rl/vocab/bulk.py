@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import tiktoken
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.vocab.token_bytes import offsets_of
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from supertok_rl.compiled import njit
 from supertok_rl.vocab.token_bytes import offsets_of
 
 NO_PHRASE = -1
