@@ -20,7 +20,7 @@ from supertok_rl.moves.reading import MoveReader, Reading
 from supertok_rl.progress import track
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.score import Bill, Score, correct_score
-from supertok_rl.traces.record import Trace
+from supertok_rl.traces.record import Trace, file_of
 from supertok_rl.traces.thinking import Style, prompt_opening
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import TokenizerLike
@@ -45,10 +45,6 @@ ProblemKey = tuple[str, str]  # benchmark and group, since ids such as "1" recur
 
 def bootstrap_of(config: Config) -> Bootstrap:
     return Bootstrap(config.analysis.confidence, config.analysis.resamples, config.seed)
-
-
-def file_of(trace: Trace) -> str:
-    return trace.origin.rpartition(", row ")[0]
 
 
 @dataclass

@@ -20,7 +20,9 @@ from supertok_rl.analysis.page.waste import waste_section
 from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, atomic_file
+from supertok_rl.files import PathLike
+from supertok_rl.files.kinds import REPORT
+from supertok_rl.files.results import writing
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.table import TABLE_FILE, Supertokens
@@ -40,7 +42,7 @@ def write_report(
 ) -> None:
     """Statistics use every trace; the page holds the text of a sample. `vocab`, as a folder, adds mining's plots."""
     config = as_config(config)
-    with atomic_file(_page_path(out), overwrite) as scratch:
+    with writing(_page_path(out), REPORT, overwrite) as scratch:
         survey = Survey("", traces, Measurer(config, tokenizer, vocab))
         measures = survey.measures
         if not len(measures):
@@ -81,7 +83,7 @@ def write_run_report(
     """Before and after, from whatever stages have finished. Without `config`, the run's own settings apply."""
     folder = Path(folder)
     config = as_config(next(iter(run_folder.run_settings(folder)), None) if config is None else config)
-    with atomic_file(_page_path(out), overwrite) as scratch:
+    with writing(_page_path(out), REPORT, overwrite) as scratch:
         record, metrics = run_folder.read_object(folder / "run.json"), run_folder.read_metrics(folder)
         measurer = Measurer(config, tokenizer or run_folder.extended_model(folder))
         surveys = [

@@ -19,7 +19,8 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit the detector's threshold and the reward's length scale to a model's traces."""
-    from supertok_rl.files import refuse_existing
+    from supertok_rl.files.kinds import CALIBRATION
+    from supertok_rl.files.results import writing
     from supertok_rl.grading.grader import Grader, batches
     from supertok_rl.progress import say, track
     from supertok_rl.stopping.calibration import calibrate
@@ -27,13 +28,13 @@ def command(
     from supertok_rl.vocab.tokenizer import load_tokenizer
 
     settings = options.settings(config, overrides, stopping__false_stop=false_stop)
-    refuse_existing(out, overwrite)
-    base, grader = load_tokenizer(tokenizer), Grader(settings)
-    graded = (
-        replace(trace, correct=correct)
-        for batch in batches(track(read_traces(traces, config=settings), "Reading"))
-        for trace, correct in zip(batch, grader.correctness(batch, base), strict=True)
-    )
-    calibration = calibrate(graded, base, settings)
-    calibration.save(out, overwrite)
+    with writing(out, CALIBRATION, overwrite, [traces, tokenizer, config]) as file:
+        base, grader = load_tokenizer(tokenizer), Grader(settings)
+        graded = (
+            replace(trace, correct=correct)
+            for batch in batches(track(read_traces(traces, config=settings), "Reading"))
+            for trace, correct in zip(batch, grader.correctness(batch, base), strict=True)
+        )
+        calibration = calibrate(graded, base, settings)
+        file.write_text(calibration.as_yaml(), encoding="utf-8")
     say("\n".join([*calibration.summary(), f"Wrote {out}. Pass it as --config."]))

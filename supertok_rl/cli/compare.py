@@ -1,5 +1,6 @@
 """`supertok compare`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -28,17 +29,18 @@ def command(
     """Accuracy, steps, supertokens and moves of two policies, with intervals over problems and seeds."""
     from supertok_rl.analysis.compare import compare
     from supertok_rl.analysis.wording import comparison_text
-    from supertok_rl.files import refuse_existing, write_json
+    from supertok_rl.files import write_json
+    from supertok_rl.files.kinds import COMPARISON
+    from supertok_rl.files.results import writing
     from supertok_rl.traces.loading import read_traces
 
     base, new = _two_sides(paths)
     resolved = settings(config, overrides, analysis__margin=margin)
-    if out:
-        refuse_existing(out, overwrite)
-    sides = read_traces(base, config=resolved), read_traces(new, config=resolved)
-    comparison = compare(*sides, tokenizer, resolved, new_tokenizer=new_tokenizer)
-    if out:
-        write_json(out, comparison.as_dict(), overwrite)
+    with writing(out, COMPARISON, overwrite, [base, new, config]) if out else nullcontext() as file:
+        sides = read_traces(base, config=resolved), read_traces(new, config=resolved)
+        comparison = compare(*sides, tokenizer, resolved, new_tokenizer=new_tokenizer)
+        if file:
+            write_json(file, comparison.as_dict())
     typer.echo(comparison_text(comparison).encode())
 
 

@@ -20,14 +20,15 @@ def command(
 ) -> None:
     """Sample and grade traces, keeping their ids and log-probabilities."""
     from supertok_rl.errors import require_extra
-    from supertok_rl.files import refuse_existing
+    from supertok_rl.files.kinds import SAMPLES
+    from supertok_rl.files.results import check_destination
     from supertok_rl.traces.problems import read_problems
 
     settings = options.settings(
         config, overrides, generate__samples=samples, generate__max_tokens=max_tokens, generate__early_stop=early_stop
     )
     require_extra("sft")
-    refuse_existing(out, overwrite)
+    check_destination(out, SAMPLES, overwrite, [problems, config])
     questions = read_problems(problems, config=settings)
 
     from supertok_rl.sampling.generate import generate  # torch takes seconds to load, so bad input fails first

@@ -13,7 +13,9 @@ import numpy as np
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.mining import MiningConfig
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, atomic_folder, write_json
+from supertok_rl.files import PathLike, write_json
+from supertok_rl.files.kinds import VOCABULARY
+from supertok_rl.files.results import writing
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.mining.entropy import entropy_phrases
 from supertok_rl.mining.growing import Phrase
@@ -27,7 +29,7 @@ from supertok_rl.moves import categorize
 from supertok_rl.progress import say, track
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.vocab.parse import build_trie, shortest_parse
-from supertok_rl.vocab.table import TABLE_FILE, Supertoken, Supertokens
+from supertok_rl.vocab.table import Supertoken, Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer
 
 _SAMPLE_TOKENS_PER_ENTRY = 2000
@@ -57,10 +59,7 @@ def mine(
     config = replace(config, mining=settings)
     if out is None:
         return mine_and_summarize(traces, tokenizer, config)[0]
-    # The folder is replaced whole, and an extended model's holds a table too.
-    if others := sorted({file.name for file in Path(out).glob("*")} - {TABLE_FILE, SUMMARY_FILE, ".DS_Store"}):
-        raise InputError(f"{out} holds {others[0]}, which mining did not write. Choose a new folder for --out.")
-    with atomic_folder(out, overwrite, marker=TABLE_FILE) as folder:
+    with writing(out, VOCABULARY, overwrite, [traces, tokenizer, settings.scorer]) as folder:
         table, summary = mine_and_summarize(traces, tokenizer, config)
         table.save(folder)
         write_json(folder / SUMMARY_FILE, summary)

@@ -10,7 +10,8 @@ from uuid import uuid4
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import open_locked, remove, remove_partials, write_json
+from supertok_rl.files import open_locked, remove_partials, write_json
+from supertok_rl.files.results import remove_result
 
 FORMAT = 1
 RECORD = "run.json"
@@ -79,9 +80,9 @@ class RunFolder:
     def retire(self, stage: str, output: str, overwrite: bool) -> None:
         """Clear a stage's outdated output. It may have cost GPU days, so it is deleted only on request."""
         attempt, old = self.attempts.get(stage), self.path / output
-        if overwrite:
-            remove(old)
-        elif old.exists():
+        if overwrite and attempt:
+            remove_result(old)
+        if old.exists():  # under `overwrite`, whatever the stage did not write
             aside = self.path / SUPERSEDED / f"{attempt.id if attempt else uuid4().hex[:8]}-{old.name}"
             aside.parent.mkdir(exist_ok=True)
             old.rename(aside)

@@ -12,6 +12,8 @@ from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_json
+from supertok_rl.files.kinds import GATE
+from supertok_rl.files.results import refuse_inputs, writing
 from supertok_rl.progress import say
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
@@ -68,12 +70,14 @@ def gate(
     if tokenizer.supertokens is None:
         raise InputError(f"{model} has no supertokens. Give the gate the folder that `supertok sft` wrote.")
     tokenizer.supertokens.check(load_tokenizer(control), f"The table of {model}")
-    held_out = _held_out(traces, config)
-    measures = _read_measures(str(model), str(control), held_out, config.gate.window) if held_out else {}
-    if config.gate.samples and (problems or held_out):
-        measures |= _sampled_measures(str(model), str(control), problems, held_out, out, config)
-    result = judge({name: value for name, value in measures.items() if value is not None}, config.gate)
-    write_json(out, result.as_dict())
+    refuse_inputs([out.with_name(f"{out.stem}-{label}.jsonl") for label in ("samples", "control-samples")], [traces])
+    with writing(out, GATE, overwrite=True, inputs=[traces]) as file:
+        held_out = _held_out(traces, config)
+        measures = _read_measures(str(model), str(control), held_out, config.gate.window) if held_out else {}
+        if config.gate.samples and (problems or held_out):
+            measures |= _sampled_measures(str(model), str(control), problems, held_out, out, config)
+        result = judge({name: value for name, value in measures.items() if value is not None}, config.gate)
+        write_json(file, result.as_dict())
     for warning in result.warnings:
         say(f"Gate: {warning}")
     return result

@@ -12,7 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 from supertok_rl.config.loading import literal
 from supertok_rl.errors import ConfigError, SupertokError
 from supertok_rl.files import PathLike, write_text
-from supertok_rl.hosts.verl.settings import our_settings, put
+from supertok_rl.files.results import refuse_inputs
+from supertok_rl.hosts.verl.settings import data_files, our_settings, put
 from supertok_rl.pipeline.fingerprint import digest
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
 from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
@@ -48,6 +49,7 @@ def run(
 
     with folder.hold() as lock:
         outdated = _outdated(stages, folder)
+        refuse_inputs([job.folder / stage.output for stage in outdated], _outside_inputs(job))
         _begin_run(job, folder, outdated, overwrite)
         for number, stage in enumerate(wanted, 1):
             heading = f"[{number}/{len(stages)}] {stage.name}"
@@ -88,6 +90,13 @@ def _outdated(stages: list[Stage], folder: RunFolder) -> list[Stage]:
         if follows_one or not folder.is_finished(stage.name, stage_key(stage, folder), stage.output):
             outdated.append(stage)
     return outdated
+
+
+def _outside_inputs(job: Job) -> list[object]:
+    inputs: list[object] = [job.config.run.traces, job.config.mining.scorer, job.config.moves.cues]
+    if not job.config.run.synthetic:
+        inputs += [job.base_model, data_files(job.recipe, TRAIN_KEY), data_files(job.recipe, VAL_KEY)]
+    return inputs
 
 
 def _begin_run(job: Job, folder: RunFolder, outdated: list[Stage], overwrite: bool) -> None:

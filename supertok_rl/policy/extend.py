@@ -10,7 +10,9 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, atomic_folder, write_json
+from supertok_rl.files import PathLike, write_json
+from supertok_rl.files.kinds import EXTENDED_MODEL
+from supertok_rl.files.results import writing
 from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
@@ -30,7 +32,6 @@ from supertok_rl.traces.loading import TraceSource
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
-RECORD_FILE = "extend.json"
 # On a CPU: for each supertoken, and for the square root of their number. More is better, so a GPU takes a multiple.
 _CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 10, 3000, 4
 _MOST_HEAD_TOKENS = 400_000
@@ -54,7 +55,7 @@ def extend(
     if not len(table):
         raise InputError("The table holds no supertokens, so there is nothing to add. Mine more traces.")
 
-    with atomic_folder(out, overwrite, marker=RECORD_FILE) as folder:
+    with writing(out, EXTENDED_MODEL, overwrite, [traces, model, vocab]) as folder:
         settings = load_settings(source)
         settings.save_pretrained(folder)  # its model type decides the tokenizer's class
         write_tokenizer(folder, source, tokenizer, table)
@@ -71,7 +72,7 @@ def extend(
             record |= _distill(network, table, examples, config)
         save_model(network.to(settings.dtype or torch.float32), folder)
         write_tokenizer(folder, source, tokenizer, table)
-        write_json(folder / RECORD_FILE, record)
+        write_json(folder / EXTENDED_MODEL.marker, record)
     say(f"Wrote {out}, with {len(table):,} supertokens from id {table.first_id:,}.")
     return Path(out)
 

@@ -4,6 +4,7 @@ import heapq
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, atomic_folder, refuse_folder, write_json
+from supertok_rl.files import PathLike, write_json
+from supertok_rl.files.kinds import SFT_MODEL
+from supertok_rl.files.results import check_destination, writing
 from supertok_rl.policy.checkpoints import Checkpoints, run_identity
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, training_traces
@@ -33,20 +36,24 @@ from supertok_rl.traces.split import draw_lot
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
-RECORD_FILE = "sft.json"
-
 
 def sft(
     traces: TraceSource, model: PathLike, out: PathLike, config: ConfigLike = None, overwrite: bool = False
 ) -> Path:
     """Write to `out` a Hugging Face folder with everything merged. A run that was killed resumes when repeated."""
-    config, source, out = as_config(config), str(model), Path(out)
-    refuse_folder(out, overwrite, RECORD_FILE)
+    with ExitStack() as held:
+        return _sft(traces, str(model), Path(out).expanduser(), as_config(config), overwrite, held)
+
+
+def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite: bool, held: ExitStack) -> Path:
+    check_destination(out, SFT_MODEL, overwrite, [traces, source])
     tokenizer = load_tokenizer(source)
     if tokenizer.supertokens is None and not config.sft.control:
         raise InputError(f"{source} has no supertokens. Run `supertok extend` first, or pass --control.")
     table = None if config.sft.control else tokenizer.supertokens
     arguments = training_arguments(config)
+    if arguments.should_save:  # one of the processes holds `out`, from now until the model is in it
+        folder = held.enter_context(writing(out, SFT_MODEL, overwrite))
     limit = min(config.sft.max_length, context_length(load_settings(source)))
     examples, counts = _examples(traces, tokenizer, table, limit, config)
 
@@ -79,12 +86,12 @@ def sft(
         student = Student(starting_model(), table, config.sft)
         for name, parameter in student.trained().items():
             parameter.data = trained[name]
-        with atomic_folder(out, overwrite, marker=RECORD_FILE) as folder:
-            save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
-            write_tokenizer(folder, source, tokenizer, table)
-            write_json(
-                folder / RECORD_FILE, {"model": source, "settings": asdict(config.sft), "traces": counts, **record}
-            )
+        save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
+        write_tokenizer(folder, source, tokenizer, table)
+        write_json(
+            folder / SFT_MODEL.marker, {"model": source, "settings": asdict(config.sft), "traces": counts, **record}
+        )
+        held.close()
         checkpoints.discard()
         say(f"Wrote {out} after {record['steps']:,} steps on {len(examples):,} traces.")
     arguments.distributed_state.wait_for_everyone()

@@ -12,14 +12,16 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, refuse_existing, write_jsonl
+from supertok_rl.files import PathLike, write_jsonl
+from supertok_rl.files.kinds import SAMPLES
+from supertok_rl.files.results import check_destination, writing
 from supertok_rl.grading.grader import Grader
 from supertok_rl.policy.model import context_length, load_settings
 from supertok_rl.progress import say, track
 from supertok_rl.sampling.journal import Journal
 from supertok_rl.sampling.loop import Rollout
 from supertok_rl.sampling.worker import Job, sample_here
-from supertok_rl.traces.record import Problem, Trace
+from supertok_rl.traces.record import Problem, Trace, file_of
 from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -39,8 +41,8 @@ def generate(
     address: str | None = None,
 ) -> None:
     """Write `generate.samples` rows per problem to `out`, in order. `address` names a Ray cluster to sample on."""
-    config, out = as_config(config), Path(out)
-    _check_destination(out, overwrite)
+    config, out = as_config(config), Path(out).expanduser()
+    _check_destination(out, overwrite, problems)
     model = str(folder) if (folder := Path(model).expanduser()).is_dir() else str(model)
     tokenizer, model_settings = load_tokenizer(model), load_settings(model)
     jobs = _plan(problems, tokenizer, model_settings, config)
@@ -48,21 +50,21 @@ def generate(
     if config.reward.verifier:
         grader.start()  # a verifier that cannot be loaded should fail before the sampling, not after it
 
-    with Journal(out, _fingerprint(model, model_settings, config)) as journal:
+    with Journal(out, _fingerprint(model, model_settings, config)) as journal, writing(out, SAMPLES, overwrite) as file:
         missing = [job for _, job in jobs if job.seed not in journal]
         if len(missing) < len(jobs):
             say(f"Resuming: {len(jobs) - len(missing):,} of {len(jobs):,} responses are sampled already.")
         for job, rollout in track(_sample(model, missing, config, address), "Sampling", len(missing)):
             journal.add(job.seed, rollout)
         writer = _RowWriter(model, tokenizer, grader, config, Counter())
-        write_jsonl(out, writer.rows(jobs, journal), overwrite)
+        write_jsonl(file, writer.rows(jobs, journal))
     say(f"Wrote {out}: {writer.summary()}")
 
 
-def _check_destination(out: Path, overwrite: bool) -> None:
+def _check_destination(out: Path, overwrite: bool, problems: Sequence[Problem]) -> None:
     if out.is_dir() or out.suffix in (".gz", ".parquet", ".json"):
         raise InputError(f"{out} cannot take JSON Lines. Give the name of a .jsonl file.")
-    refuse_existing(out, overwrite)
+    check_destination(out, SAMPLES, overwrite, {file_of(problem) for problem in problems})
 
 
 def _plan(

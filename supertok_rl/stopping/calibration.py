@@ -1,6 +1,7 @@
 """Fits the detector's threshold, and the reward's length scale, to one model's graded traces."""
 
 import heapq
+import os
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ import yaml
 from supertok_rl.config import Config, ConfigLike
 from supertok_rl.config.loading import literal
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_text
+from supertok_rl.files import PathLike
+from supertok_rl.files.kinds import CALIBRATION
+from supertok_rl.files.results import writing
 from supertok_rl.stopping.conformal import lowest_safe_level
 from supertok_rl.stopping.curve import cap_curve, curve
 from supertok_rl.stopping.detector import Detector
@@ -37,6 +40,7 @@ class Calibration:
     saved: float
     cap_saved: float  # by a cap on the thinking that cuts no more
     config: Config
+    config_file: PathLike | None = None  # an earlier calibration may have been the config of this one
 
     def settings(self) -> dict[str, Any]:
         """What a config must hold for the promise to apply."""
@@ -61,9 +65,13 @@ class Calibration:
             )
         return lines
 
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
+    def as_yaml(self) -> str:
         comments = "".join(f"# {line}\n" for line in self.summary())
-        write_text(path, comments + yaml.safe_dump(self.settings(), sort_keys=False), overwrite)
+        return comments + yaml.safe_dump(self.settings(), sort_keys=False)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        with writing(path, CALIBRATION, overwrite, [self.config_file]) as file:
+            file.write_text(self.as_yaml(), encoding="utf-8")
 
 
 def calibrate(traces: Iterable[Trace], tokenizer: TokenizerLike, config: ConfigLike = None) -> Calibration:
@@ -104,4 +112,5 @@ def calibrate(traces: Iterable[Trace], tokenizer: TokenizerLike, config: ConfigL
         saved=float(ours.saved[0]),
         cap_saved=cap.saved_at(ours.cut[0]),
         config=detector.config,
+        config_file=config if isinstance(config, str | os.PathLike) else None,
     )

@@ -58,6 +58,7 @@ class _ProblemReader(RowReader[Problem]):
                 values.as_ground_truth(cells.get("ground_truth", ""), "ground_truth"),
                 values.as_name(cells.get("benchmark", ""), "benchmark"),
                 extra_info if isinstance(extra_info, dict) else None,
+                origin,
             )
         ]
 

@@ -1,7 +1,7 @@
 """The two records that every stage passes on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 Messages = tuple[dict[str, Any], ...]
@@ -33,7 +33,7 @@ class Trace:
 
     def to_row(self) -> dict[str, Any]:
         """The JSON row that reads back as this trace."""
-        row = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "origin"}
+        row = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "origin"}
         return {key: value for key, value in row.items() if value is not None}
 
 
@@ -46,7 +46,13 @@ class Problem:
     ground_truth: str | None = None
     benchmark: str | None = None  # verl's data_source
     extra_info: dict[str, Any] | None = None  # handed to the user's verifier
+    origin: str = field(default="", compare=False)  # as in a trace
 
     @property
     def prompt(self) -> str:
         return str(self.messages[-1]["content"])
+
+
+def file_of(record: Trace | Problem) -> str:
+    """The file that it was read from; empty if it was made in memory."""
+    return record.origin.rpartition(", row ")[0]

@@ -11,7 +11,9 @@ from typing import Any, BinaryIO
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import atomic_folder, open_locked, remove, write_json, write_jsonl, write_text
+from supertok_rl.files import open_locked, remove, write_json, write_jsonl, write_text
+from supertok_rl.files.kinds import TRAINED_MODEL, TRAINING
+from supertok_rl.files.results import refuse_inputs, refuse_other_work, writing
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 _STEP_PREFIX = "global_step_"
@@ -40,13 +42,15 @@ class TrainFolder:
         return open_locked(self.path / ".train.lock", self.path)
 
     def refuse_inputs_within(self, inputs: Iterable[str | None]) -> None:
-        """A run rewrites these folders, and `clear` deletes them."""
-        for name in filter(None, inputs):
-            for ours in (self.model, self.checkpoints, self.data):
-                if Path(name).expanduser().resolve().is_relative_to(ours.resolve()):
-                    raise InputError(f"{name} is an input of this run, and {ours} an output. Choose another --out.")
+        """A run rewrites its outputs, and `clear` deletes them."""
+        refuse_inputs([*self._outputs, self.record], inputs)
+
+    @property
+    def _outputs(self) -> list[Path]:
+        return [self.model, self.checkpoints, self.data, self.metrics, self.config, self.log]
 
     def clear(self) -> None:
+        refuse_other_work(self.path, TRAINING, self._outputs)
         # The tracker goes first, so that a run killed here cannot resume from what is left.
         for entry in (self.model, self._tracker, self.checkpoints, self.metrics, self.fresh_metrics, self.log):
             remove(entry)
@@ -54,17 +58,18 @@ class TrainFolder:
 
     def read_record(self) -> dict[str, Any] | None:
         if not self.record.exists():
-            if taken := [
-                entry.name for entry in (self.model, self.checkpoints, self.data, self.metrics) if entry.exists()
-            ]:
+            if taken := [entry.name for entry in self._outputs if entry.exists()]:
                 raise InputError(
                     f"{self.path} holds {taken[0]} but no {self.record.name}, so it is not a run of `supertok train`. "
                     "Choose another --out."
                 )
             return None
         try:
-            return dict(orjson.loads(self.record.read_bytes()))
-        except (ValueError, TypeError) as error:
+            record = orjson.loads(self.record.read_bytes())
+            if not isinstance(record, dict) or not record.keys() >= {"model", "problems", "settings"}:
+                raise ValueError("`supertok train` did not write it")
+            return record
+        except ValueError as error:
             raise InputError(f"Cannot read {self.record} ({error}). Restore it, or choose another --out.") from None
 
     @property
@@ -119,7 +124,7 @@ class TrainFolder:
         source = model_in(self.checkpoints, step)
         if not any(source.glob("*.safetensors")):
             raise InputError(f"{source} holds no weights, so there is no model to export. See {self.log}.")
-        with atomic_folder(self.model, marker="config.json") as scratch:
+        with writing(self.model, TRAINED_MODEL) as scratch:
             shutil.copytree(source, scratch, copy_function=_link_weights, dirs_exist_ok=True)
             if tokenizer.supertokens is not None:
                 tokenizer.supertokens.save(scratch)

@@ -6,7 +6,9 @@ from tempfile import TemporaryDirectory
 
 from supertok_rl.config import Config
 from supertok_rl.config.policy import SftConfig
-from supertok_rl.files import atomic_folder, write_jsonl
+from supertok_rl.files import write_jsonl
+from supertok_rl.files.kinds import TESTBED
+from supertok_rl.files.results import writing
 from supertok_rl.pipeline.demo.blank import write_blank_model
 from supertok_rl.pipeline.demo.task import problems, scripted_trace
 from supertok_rl.policy.sft import sft
@@ -30,7 +32,7 @@ def build_testbed(out: Path, steps: int, seed: int) -> None:
         gradient_checkpointing=False,
         save_steps=steps,
     )
-    with atomic_folder(out, overwrite=True, marker="test.jsonl") as folder, TemporaryDirectory() as blank:
+    with writing(out, TESTBED, overwrite=True) as folder, TemporaryDirectory() as blank:
         for name, split in splits.items():
             rows = (
                 {"problem_id": p.problem_id, "problem": p.prompt, "answer": p.ground_truth, "benchmark": p.benchmark}
