@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,3 +73,11 @@ def supertok(monkeypatch):
 def _ctrl_c_reaches_children():
     """A shell starts background jobs with SIGINT ignored, and the processes that tests interrupt would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def miniature(tmp_path_factory):
+    """`miniature(family, **options)` is a folder from `support.miniatures`, built once. Copy it to change it."""
+    from support.miniatures import build_miniature
+
+    return cache(lambda family, **options: build_miniature(family, tmp_path_factory.mktemp(family), **options))

@@ -5,22 +5,30 @@ and words, and vanish under `skip_special_tokens` if it were special.
 """
 
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import orjson
 from transformers import AutoTokenizer
-from transformers.utils import cached_file
 
 from supertok_rl.errors import InputError
-from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE
+from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE, find_model_file
+from supertok_rl.vocab.stock import PLAIN_CLASS, misreading
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import byte_alphabet, steps_of
-from supertok_rl.vocab.tokenizer import BaseTokenizer
+from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 _SETTINGS_FILE = "tokenizer_config.json"
 # Not vocab.json or tokenizer.model: a loader that took them would get the base vocabulary.
 _COPIED_FILES = (_SETTINGS_FILE, "special_tokens_map.json", "chat_template.jinja", "generation_config.json")
+# vLLM and verl load a multimodal model's processor even where every prompt is text.
+PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+)
 _ALPHABET = byte_alphabet()
 _MARK = "\ue000"  # a private-use character, which the byte alphabet lacks
 _DROP_MARK = {"type": "Replace", "pattern": {"String": _MARK}, "content": ""}
@@ -28,12 +36,12 @@ _DROP_MARK = {"type": "Replace", "pattern": {"String": _MARK}, "content": ""}
 
 def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: Supertokens | None) -> None:
     """Write the base tokenizer of the model `source`, extended by `table` if there is one."""
-    for name in _COPIED_FILES:
-        if found := cached_file(source, name, _raise_exceptions_for_missing_entries=False):
-            shutil.copyfile(found, folder / name)
+    copy_model_files(source, folder, _COPIED_FILES + PROCESSOR_FILES)
     settings_file = folder / _SETTINGS_FILE
     settings = orjson.loads(settings_file.read_bytes()) if settings_file.exists() else {}
     settings.pop(EXTENDED_KEY, None)
+    if misreading(AutoTokenizer.from_pretrained(source, trust_remote_code=False), tokenizer):
+        settings["tokenizer_class"] = PLAIN_CLASS
     definition = orjson.loads(tokenizer.backend.to_str())
     if table is not None:
         _add_entries(definition, tokenizer, table)
@@ -44,14 +52,21 @@ def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: 
     settings_file.write_bytes(orjson.dumps(settings, option=orjson.OPT_INDENT_2))
 
 
+def copy_model_files(source: str, folder: Path, names: Iterable[str]) -> None:
+    """Those of them that the model's folder or hub repository has."""
+    for name in names:
+        if found := find_model_file(source, name):
+            shutil.copyfile(found, folder / name)
+
+
 def check_stock_tokenizer(folder: Path, source: str, table: Supertokens) -> None:
     """transformers rebuilds many tokenizers from their class, so only loading one shows what survives."""
-    stock = AutoTokenizer.from_pretrained(folder)
+    stock = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     name = f"The tokenizer of {source}, which transformers loads as {type(stock).__name__},"
-    if len(stock) != table.first_id + len(table):
+    if fault := misreading(stock, load_tokenizer(folder)):
         raise InputError(
-            f"{name} gains tokens that its files lack, so ids would clash. "
-            "Load it with AutoTokenizer, save it into the model's folder, and mine again."
+            f"{name} {fault}, and so would vLLM and verl with the extended model. Make tokenizer.json and "
+            f"{_SETTINGS_FILE} agree with that class (an unused `unk_token` should be null), and mine again."
         )
     letter = stock.encode("a", add_special_tokens=False)
     lead = stock.decode(letter)  # decoders treat the start of a text apart

@@ -9,7 +9,13 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    GenerationConfig,
+)
 from transformers.utils import is_flash_attn_2_available, logging
 
 from supertok_rl.errors import InputError
@@ -30,7 +36,7 @@ def load_model(name: str, bf16: bool | None = None, *, spread: bool = False) -> 
         options["attn_implementation"] = "flash_attention_2" if bf16 and is_flash_attn_2_available() else None
     logging.disable_progress_bar()
     with _loading(name):
-        model, report = AutoModelForCausalLM.from_pretrained(name, output_loading_info=True, **options)
+        model, report = model_class(load_settings(name)).from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks weights, such as {missing[0]}. Give a whole causal language model.")
     if getattr(model, "is_quantized", False):
@@ -38,10 +44,23 @@ def load_model(name: str, bf16: bool | None = None, *, spread: bool = False) -> 
     return model.requires_grad_(False)
 
 
+def load_skeleton(name: str) -> Model:
+    """The model on the meta device: every module and shape, and no weights read or held."""
+    settings = load_settings(name)
+    with _loading(name), torch.device("meta"):
+        return model_class(settings).from_config(settings, trust_remote_code=False)
+
+
+def model_class(settings: Any) -> Any:
+    """The one that verl takes. A multimodal model stays whole, since vLLM may not know its text part alone."""
+    is_multimodal = type(settings) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return AutoModelForImageTextToText if is_multimodal else AutoModelForCausalLM
+
+
 def load_settings(name: str) -> Any:
     """The model's config.json."""
     with _loading(name):
-        return AutoConfig.from_pretrained(name)
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
 def context_length(settings: Any) -> int:
@@ -90,7 +109,7 @@ def resize(model: Model, rows: int) -> None:
 
 def decoder_layers(model: Model) -> nn.ModuleList:
     count = model.config.get_text_config().num_hidden_layers
-    for module in model.modules():
+    for module in model.get_decoder().modules():  # a vision tower may have as many
         if isinstance(module, nn.ModuleList) and len(module) == count:
             return module
     raise InputError(f"Found no list of {count} decoder layers in {type(model).__name__}; it is not supported.")

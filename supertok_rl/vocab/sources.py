@@ -27,16 +27,16 @@ def read_named(name: str) -> TokenizerSource:
     """From a folder, a tokenizer.json or a hub name."""
     path = Path(name).expanduser()
     home = str(path.parent) if path.is_file() else name
-    definition = path if path.is_file() else _find(home, TOKENIZER_FILE)
+    definition = path if path.is_file() else find_model_file(home, TOKENIZER_FILE)
     if definition is None:
         raise InputError(
             f"Found no {TOKENIZER_FILE} for {name!r}. Give a model's folder or a hub name that can be reached. "
-            "For a model without that file, `AutoTokenizer.from_pretrained(model).save_pretrained(folder)` writes one."
+            "For a model that has none, `AutoTokenizer.from_pretrained(model).save_pretrained(folder)` writes one."
         )
     settings = read_model_json(home, "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:  # older folders name their special tokens apart
         settings |= read_model_json(home, "special_tokens_map.json")
-    if template := _find(home, "chat_template.jinja"):
+    if template := find_model_file(home, "chat_template.jinja"):
         settings["chat_template"] = template.read_text(encoding="utf-8")
     return _source(name, home, definition.read_bytes(), settings, download=True)
 
@@ -61,16 +61,27 @@ def read_object(tokenizer: Any) -> TokenizerSource:
 
 def read_model_json(home: str, file: str, download: bool = True) -> dict[str, Any]:
     """A JSON file of a model's folder or hub repository; empty if there is none."""
-    return _read_json(_find(home, file, download))
+    return _read_json(find_model_file(home, file, download))
+
+
+def read_text_config(home: str, download: bool = True) -> dict[str, Any]:
+    """A model's config.json, with a multimodal model's part about text laid over it."""
+    config = read_model_json(home, "config.json", download)
+    return config | (config.get("text_config") or {})
 
 
 def _source(name: str, home: str, definition: bytes, settings: dict[str, Any], download: bool) -> TokenizerSource:
-    stop_ids = read_model_json(home, "generation_config.json", download).get("eos_token_id")
+    # transformers and vLLM both fall back on the model's config, which is all that the small Qwen3.5 models have.
+    generation = read_model_json(home, "generation_config.json", download) or read_text_config(home, download)
+    stop_ids = generation.get("eos_token_id")
     stop_ids = [stop_ids] if isinstance(stop_ids, int) else stop_ids or []
-    return TokenizerSource(name, definition, settings, stop_ids, _find(home, TABLE_FILE, EXTENDED_KEY in settings))
+    return TokenizerSource(
+        name, definition, settings, stop_ids, find_model_file(home, TABLE_FILE, EXTENDED_KEY in settings)
+    )
 
 
-def _find(home: str, file: str, download: bool = True) -> Path | None:
+def find_model_file(home: str, file: str, download: bool = True) -> Path | None:
+    """A file of a model's folder or hub repository; None if there is none."""
     if not home:
         return None
     if (folder := Path(home).expanduser()).is_dir():

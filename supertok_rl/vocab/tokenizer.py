@@ -24,6 +24,12 @@ TokenizerLike = Any  # a hub name, a folder, a transformers tokenizer, a tokeniz
 _NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _BULK_CHARACTERS = 2000
 _MATCH_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+_REBUILT_WRONGLY = (
+    "transformers has rebuilt the byte-level tokenizer of {} as a SentencePiece one, which drops every space. In a "
+    "copy of the maker's own files, set `tokenizer_class` in tokenizer_config.json to PreTrainedTokenizerFast. Under "
+    "verl, give the maker's files as they are and add "
+    "+ray_kwargs.ray_init.runtime_env.env_vars.VERL_USE_EXTERNAL_MODULES=supertok_rl.hosts.verl.plugin"
+)
 
 
 def load_tokenizer(tokenizer: TokenizerLike) -> "BaseTokenizer":
@@ -94,7 +100,8 @@ class BaseTokenizer:
 
         self.supertokens = _table_of(source, len(spellings))
         self.base_size = len(spellings) if self.supertokens is None else self.supertokens.first_id
-        self._added = {token_id: token for token_id, token in self._added.items() if token_id < self.base_size}
+        if self.supertokens is not None:
+            _refuse_later_tokens(source, self._added, self.supertokens)
         # Tokens that are matched whole before any splitting, special or not: `<think>` is one.
         self.added_tokens = {token["content"]: token_id for token_id, token in self._added.items()}
         self.special_ids = frozenset(token_id for token_id, token in self._added.items() if token.get("special"))
@@ -229,6 +236,8 @@ class BaseTokenizer:
         if "ByteLevel" in steps:
             return from_byte_level(spellings, {token_id: text for text, token_id in self.added_tokens.items()})
         if steps & {"Metaspace", "ByteFallback", "Replace"}:
+            if "▁" not in spellings and "Ġ" in spellings:  # each kind's way to write a space
+                raise InputError(_REBUILT_WRONGLY.format(self.name))
             return from_sentencepiece(spellings, byte_fallback="ByteFallback" in steps)
         raise InputError(
             f"{self.name} is neither a byte-level nor a SentencePiece-style tokenizer, so its ids do not spell out "
@@ -303,6 +312,22 @@ def _table_of(source: TokenizerSource, size: int) -> Supertokens | None:
     table = Supertokens.load(source.table_file)
     # A table that was merely saved beside a base tokenizer does not extend it.
     return table if marked or size > table.first_id else None
+
+
+def _refuse_later_tokens(source: TokenizerSource, added: dict[int, dict[str, Any]], table: Supertokens) -> None:
+    """Every id from the table's first on is taken for a supertoken."""
+    later = min((token_id for token_id in added if token_id >= table.first_id), default=None)
+    if later is None:
+        return
+    if later < table.first_id + len(table):
+        raise InputError(
+            f"{source.table_file} was not mined for {source.name}, whose token {added[later]['content']} has the id "
+            "of one of its supertokens. Move it away, or put back the one that `supertok extend` wrote."
+        )
+    raise InputError(
+        f"{source.name} got the token {added[later]['content']} after its supertokens, whose ids must come last. Put "
+        "back the files that `supertok extend` wrote; or add the token to the base model, then mine and extend anew."
+    )
 
 
 def _without_ids_from(first_id: int, definition: bytes) -> bytes:

@@ -4,6 +4,7 @@ The classes are mixins, which go before verl's class among the bases.
 """
 
 from collections.abc import Callable
+from functools import wraps
 from importlib.metadata import version
 from types import ModuleType
 from typing import Any
@@ -39,6 +40,39 @@ def register_weight_sender(engine: str, sender: type) -> None:
     from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
     _ROLLOUT_REGISTRY[engine, "async"] = f"{sender.__module__}.{sender.__name__}"
+
+
+def fall_back_to_plain_prompts(agent_loop: ModuleType) -> None:
+    """Let a run of ours take a model whose tokens are not those that are usual for its architecture.
+
+    verl picks a prompt builder by the architecture, and Qwen's needs `<|im_end|>`, which the R1 distils of Qwen lack.
+    The plain builder renders the same template. Every agent loop needs it, since validation runs verl's own.
+    """
+    base = getattr(agent_loop, "AgentLoopBase", None)
+    if base is None or not hasattr(agent_loop, "create_continuous_token_builder"):  # an older verl has no builders
+        return
+    stock = base.__init__
+
+    @wraps(stock)
+    def __init__(self: Any, trainer_config: Any, *parts: Any, **options: Any) -> None:
+        try:
+            stock(self, trainer_config, *parts, **options)
+        except ValueError:
+            from supertok_rl.hosts.verl.settings import uses_our_function, uses_our_manager
+
+            if not (uses_our_manager(trainer_config.config) or uses_our_function(trainer_config.config)):
+                raise
+            stock(self, trainer_config, *parts, **options | {"hf_model_type": _plain_model_type()})
+
+    base.__init__ = __init__
+
+
+def _plain_model_type() -> str:
+    """For a type that it does not know, verl would log a warning with every rollout."""
+    from verl.utils.tokenizer.continuous_token_wiring import _MODEL_TYPE_TO_FAMILY, ContinuousTokenModelFamily
+
+    _MODEL_TYPE_TO_FAMILY["supertok_plain"] = ContinuousTokenModelFamily.DEFAULT
+    return "supertok_plain"
 
 
 def overlook_new_trl(monkey_patch: ModuleType) -> None:
