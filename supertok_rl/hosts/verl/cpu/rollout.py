@@ -27,16 +27,16 @@ class Server:
     """Tokens in, tokens out."""
 
     def __init__(self, rollout: Any, model_config: Any) -> None:
-        from transformers import AutoModelForCausalLM
         from verl.utils.config import omega_conf_to_dataclass
 
+        from supertok_rl.policy.model import model_class
         from supertok_rl.sampling.transformers_engine import TransformersEngine
         from supertok_rl.vocab.tokenizer import load_tokenizer
 
         source = omega_conf_to_dataclass(model_config)
         tokenizer = load_tokenizer(source.tokenizer)
         # Random weights until verl sends the real ones, so that a broken transfer cannot pass unseen.
-        model = AutoModelForCausalLM.from_config(
+        model = model_class(source.hf_config).from_config(
             source.hf_config, dtype=torch.float32, trust_remote_code=source.trust_remote_code
         )
         self._rollout = rollout
