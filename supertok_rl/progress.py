@@ -2,10 +2,15 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# This process's time in each kind of work that grows with the job. A rehearsal scales these, and not the start-up.
+SECONDS_SPENT: defaultdict[str, float] = defaultdict(float)
 
 
 class Throttle:
@@ -19,6 +24,16 @@ class Throttle:
         if due := (now := time.monotonic()) - self._shown >= self._seconds:
             self._shown = now
         return due
+
+
+@contextmanager
+def timed(work: str) -> Iterator[None]:
+    """Add the block's time to `SECONDS_SPENT`."""
+    started = time.monotonic()
+    try:
+        yield
+    finally:
+        SECONDS_SPENT[work] += time.monotonic() - started
 
 
 def say(message: str) -> None:

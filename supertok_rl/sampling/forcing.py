@@ -16,10 +16,16 @@ _log = logging.getLogger(__name__)
 class Response:
     """One row of a batch. All it knows follows from `ids`, so it can be rebuilt after a preemption."""
 
-    __slots__ = ("_budget", "_closing", "_closing_at", "_detector", "_prompt", "ids", "seen", "slot", "stop", "stream")
-
-    def __init__(self, detector: Detector, prompt: Sequence[int] | None, ids: list[int], budget: int | None) -> None:
-        self._detector, self._prompt, self._budget = detector, prompt, budget
+    def __init__(
+        self,
+        detector: Detector,
+        prompt: Sequence[int] | None,
+        ids: list[int],
+        budget: int | None,
+        earliest_end: int = 0,
+    ) -> None:
+        """The request allows no end-of-sequence id before `earliest_end` ids."""
+        self._detector, self._prompt, self._budget, self._earliest_end = detector, prompt, budget, earliest_end
         self.ids = ids  # the engine's own list, which it goes on appending to
         self._restart()
 
@@ -57,8 +63,9 @@ class Response:
             return None
         if written < len(self._closing):
             return self._closing[written]
-        answer_is_over = written - len(self._closing) >= self._detector.answer_limit(self._budget)
-        return self._detector.tokenizer.eos_id if answer_is_over else None
+        # Once only: an engine that goes on after it would otherwise get nothing but end-of-sequence ids.
+        end = self._closing_at + len(self._closing) + self._detector.answer_limit(self._budget)
+        return self._detector.tokenizer.eos_id if len(self.ids) == max(end, self._earliest_end) else None
 
 
 def force_stops(detector: Detector, responses: Mapping[int, Response], logits: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,6 @@
 import os
 import secrets
 import site
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
-_SILENT = {
+from supertok_rl.sampling.engines import PRIVATE_VLLM
+
+_SILENT = PRIVATE_VLLM | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node's address 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",  # `ray start` would still report that reporting is off
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "VLLM_NO_USAGE_STATS": "1",
 }
 
 

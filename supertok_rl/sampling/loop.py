@@ -1,6 +1,13 @@
-"""The one loop that generates in chunks, watches the thinking, and closes it when the detector fires."""
+"""The one loop that watches a response's thinking as it is sampled, and closes it when the detector fires.
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+The thinking is one request to the engine, whose ids stream through the detector. An engine frees the cache of a request
+that ends, so asking in pieces would make it read the same thinking again and again once its cache is full. At a stop
+the request is dropped, the ids are cut back to the stop, the closing text is forced, and a second request asks for the
+answer.
+"""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -9,7 +16,9 @@ from supertok_rl.sampling.request import Chunk
 if TYPE_CHECKING:
     from supertok_rl.stopping.detector import Detector
 
-Generate = Callable[[list[int], int], Awaitable[Chunk]]  # (prompt ids, max tokens)
+# Both take (prompt ids, max tokens).
+Generate = Callable[[list[int], int], Awaitable[Chunk]]
+Stream = Callable[[list[int], int], AsyncGenerator[Chunk, None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +37,68 @@ class Rollout:
     finished: bool = False  # the model ended the response itself
     discarded: int = 0  # ids that the engine sampled past the stop
 
-    def force(self, at: int, closing_ids: Sequence[int]) -> None:
-        self.discarded, self.stopped, self.finished = len(self.ids) - at, True, False
-        self.ids[at:] = closing_ids
-        self.mask[at:] = [0] * len(closing_ids)
+    def append(self, chunk: Chunk) -> None:
+        self.ids += chunk.ids
+        self.mask += [1] * len(chunk.ids)
+        self.finished = bool(chunk.finished)
+        if chunk.logprobs is None and len(chunk.ids):
+            self.logprobs = None
+        elif self.logprobs is not None:
+            self.logprobs += chunk.logprobs or []
+
+    def cut(self, length: int) -> None:
+        self.discarded += len(self.ids) - length
+        self.finished = False
+        del self.ids[length:], self.mask[length:]
         if self.logprobs is not None:
-            self.logprobs[at:] = [0.0] * len(closing_ids)
+            del self.logprobs[length:]
+
+    def force(self, at: int, closing_ids: list[int]) -> None:
+        """Put the closing text at the stop. Where an engine's own loop has done so, its answer is kept."""
+        closing = slice(at, at + len(closing_ids))
+        if self.ids[closing] != closing_ids:
+            self.cut(at)
+            self.append(Chunk(closing_ids, [0.0] * len(closing_ids)))
+        self.stopped = True
+        self.mask[closing] = [0] * len(closing_ids)
+        if self.logprobs is not None:
+            self.logprobs[closing] = [0.0] * len(closing_ids)
+
+
+async def stream_out(
+    stream: Stream,
+    prompt_ids: Sequence[int],
+    max_tokens: int,
+    detector: "Detector | None" = None,
+    *,
+    answer: Stream | None = None,
+) -> Rollout:
+    """One response of at most `max_tokens` ids, forced ones included. `answer` asks for what follows a stop."""
+    rollout = Rollout()
+    watch = None
+    if detector is not None and detector.settings.mode != "none":
+        watch = detector.stream(prompt_ids, max_tokens=max_tokens)
+    acting = detector is not None and detector.settings.mode == "stop"
+
+    async with aclosing(stream(list(prompt_ids), max_tokens)) as chunks:
+        async for chunk in chunks:
+            rollout.append(chunk)
+            if watch is not None and watch.push(chunk.ids) and acting:
+                break
+    if detector is None or watch is None or watch.stop_at is None:
+        return rollout
+    rollout.stop = Stop(watch.stop_at, str(watch.reason))
+    if not acting:
+        return rollout
+
+    rollout.force(watch.stop_at, watch.closing_ids)
+    longest = min(max_tokens, watch.stop_at + len(watch.closing_ids) + detector.answer_limit(max_tokens))
+    if len(rollout.ids) > longest or (len(rollout.ids) == longest and rollout.ids[-1] not in detector.tokenizer.eos_ids):
+        rollout.cut(longest)
+    if not rollout.finished and len(rollout.ids) < longest:
+        async for chunk in (answer or stream)([*prompt_ids, *rollout.ids], longest - len(rollout.ids)):
+            rollout.append(chunk)
+    return rollout
 
 
 async def roll_out(
@@ -44,40 +109,31 @@ async def roll_out(
     *,
     eos_ids: Collection[int] = (),
 ) -> Rollout:
-    """One response of at most `max_tokens` ids, forced ones included.
+    """`stream_out` for an engine that cannot stream, which is asked for `stopping.chunk_tokens` at a time.
 
     `eos_ids` are needed only for an engine whose chunks do not say whether they `finished`.
     """
-    rollout = Rollout()
-
-    async def extend(wanted: int) -> None:
-        _append(rollout, await generate([*prompt_ids, *rollout.ids], wanted), wanted, eos_ids)
-
-    if detector is not None and detector.settings.mode != "none":
-        acting, stream = detector.settings.mode == "stop", detector.stream(prompt_ids, max_tokens=max_tokens)
-        chunk_tokens = detector.settings.chunk_tokens if acting else max_tokens
-        while stream.watching and not rollout.finished and (seen := len(rollout.ids)) < max_tokens:
-            await extend(min(chunk_tokens, max_tokens - seen))
-            stream.push(rollout.ids[seen:])
-        if stream.stop_at is not None:
-            rollout.stop = Stop(stream.stop_at, str(stream.reason))
-            if acting:
-                rollout.force(stream.stop_at, stream.closing_ids)
-                max_tokens = min(max_tokens, len(rollout.ids) + detector.answer_limit(max_tokens))
-    while not rollout.finished and len(rollout.ids) < max_tokens:
-        await extend(max_tokens - len(rollout.ids))
-    return rollout
+    acting = detector is not None and detector.settings.mode == "stop"
+    chunk_tokens = detector.settings.chunk_tokens if detector and acting else max_tokens
+    thinking, answer = in_chunks(generate, chunk_tokens, eos_ids), in_chunks(generate, max_tokens, eos_ids)
+    return await stream_out(thinking, prompt_ids, max_tokens, detector, answer=answer)
 
 
-def _append(rollout: Rollout, chunk: Chunk, wanted: int, eos_ids: Collection[int]) -> None:
-    ids = chunk.ids[:wanted]
-    rollout.ids += ids
-    rollout.mask += [1] * len(ids)
-    if not ids:  # an engine that gives nothing would give nothing again
-        rollout.finished = True
-        return
-    if chunk.logprobs is None:
-        rollout.logprobs = None
-    elif rollout.logprobs is not None:
-        rollout.logprobs += chunk.logprobs[:wanted]
-    rollout.finished = (len(ids) < wanted or ids[-1] in eos_ids) if chunk.finished is None else chunk.finished
+def in_chunks(generate: Generate, chunk_tokens: int, eos_ids: Collection[int] = ()) -> Stream:
+    """A stream made of requests for at most `chunk_tokens` ids each."""
+
+    async def stream(prompt_ids: list[int], max_tokens: int) -> AsyncGenerator[Chunk, None]:
+        written: list[int] = []
+        finished = False
+        while not finished and len(written) < max_tokens:
+            wanted = min(chunk_tokens, max_tokens - len(written))
+            chunk = await generate(prompt_ids + written, wanted)
+            ids = list(chunk.ids[:wanted])
+            if chunk.finished is None or not ids:  # an engine that gives nothing would give nothing again
+                finished = len(ids) < wanted or ids[-1] in eos_ids
+            else:
+                finished = chunk.finished
+            written += ids
+            yield Chunk(ids, None if chunk.logprobs is None else list(chunk.logprobs[:wanted]), finished)
+
+    return stream

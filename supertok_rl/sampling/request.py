@@ -15,6 +15,7 @@ class Request:
     top_k: int = 0  # 0 or less keeps every token
     seed: int | None = None  # unset, the engine draws one
     key: str | None = None  # shared by the chunks of one rollout, so that the engine can keep its cache between them
+    follows_stop: bool = False  # an answer, whose thinking is still in the engine's cache
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -11,7 +11,7 @@ import supertok_rl
 from supertok_rl.config import Config
 from supertok_rl.config.stopping import GenerateConfig
 from supertok_rl.errors import ConfigError, SupertokError, require_extra
-from supertok_rl.progress import say
+from supertok_rl.progress import say, timed
 from supertok_rl.sampling.local_ray import cluster_address, local_ray
 from supertok_rl.sampling.loop import Rollout
 from supertok_rl.sampling.worker import Job, Worker
@@ -47,6 +47,7 @@ class _Sampler:
     async def start(self, model: str, config: Config) -> None:
         # Not in __init__, where Ray would turn our errors into the actor's death.
         self._worker = Worker(model, config)
+        await self._worker.start()
 
     async def sample(self, job: Job) -> Rollout:
         return await self._worker.sample(job)
@@ -113,8 +114,11 @@ def _feed(
 
     for sampler in samplers:
         watch(sampler.start.remote(model, config), sampler, None)
+    started = False
     while remaining:
-        sampler, job, (future, _) = ended.get()
+        with timed("sampling") if started else nullcontext():
+            sampler, job, (future, _) = ended.get()
+        started = True
         try:
             rollout = future.result()
         except RayActorError as error:

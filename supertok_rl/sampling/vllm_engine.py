@@ -1,17 +1,22 @@
-"""Sampling on vLLM's asynchronous engine. Its prefix cache carries a rollout from one chunk to the next."""
+"""Sampling on vLLM's asynchronous engine."""
 
-import os
-from collections.abc import Collection
+from collections.abc import AsyncGenerator, Collection
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from vllm import AsyncEngineArgs, RequestOutput, SamplingParams
-from vllm.sampling_params import RequestOutputKind
+import torch
+from vllm import AsyncEngineArgs, SamplingParams
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.engine.exceptions import EngineDeadError, EngineGenerateError
 
 from supertok_rl.config.stopping import GenerateConfig
 from supertok_rl.errors import SupertokError
 from supertok_rl.sampling.request import Chunk, Request
+from supertok_rl.sampling.vllm_stream import ANSWER_PRIORITY, SCHEDULING_POLICY, Listener, stream_of
+
+_RESUME = "Finished responses are kept, so run the same command again to resume."
 
 
 class VllmEngine:
@@ -22,77 +27,69 @@ class VllmEngine:
 
     @classmethod
     async def start(cls, arguments: AsyncEngineArgs, vocab_size: int, eos_ids: Collection[int]) -> "VllmEngine":
-        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        # This process has asked CUDA about its devices, which a forked worker would not survive.
-        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
-        from vllm.v1.engine.async_llm import AsyncLLM
-
-        engine = AsyncLLM.from_engine_args(arguments)
-        await engine.collective_rpc(PaddingRowBan.ban_ids_from.__name__, args=(vocab_size,))
+        try:
+            engine = AsyncLLM.from_engine_args(arguments)
+        except (RuntimeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:500]
+            raise SupertokError(
+                f"vLLM could not start on {arguments.model}: {reason}\nIts own log is above. If it ran out of memory, "
+                "lower generate.max_tokens or raise generate.tensor_parallel. If it found no device, set "
+                "generate.engine=transformers."
+            ) from None
+        await engine.collective_rpc("ban_ids_from", args=(vocab_size,))
         return cls(engine, eos_ids)
 
-    async def submit(self, request: Request) -> Chunk:
+    def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        return stream_of(partial(self._run, request))
+
+    async def _run(self, request: Request, listen: Listener) -> None:
         prompt, params = {"prompt_token_ids": list(request.prompt_ids)}, sampling_params(request, self._eos_ids)
-        outputs = [output async for output in self._engine.generate(prompt, params, uuid4().hex)]
-        return as_chunk(outputs[-1])
+        priority = ANSWER_PRIORITY if request.follows_stop else 0
+        try:
+            async for output in self._engine.generate(prompt, params, uuid4().hex, priority=priority):
+                if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
+                    raise SupertokError(f"vLLM ended a request with {reason!r}. {_RESUME}")
+                listen(output)
+        except (EngineDeadError, EngineGenerateError):
+            raise SupertokError(
+                f"vLLM's engine died. If its log above names no cause, it was killed, perhaps for memory. {_RESUME}"
+            ) from None
 
     def close(self) -> None:
         self._engine.shutdown()
 
 
-class PaddingRowBan:
-    """Mixed into vLLM's workers. Rows past the tokenizer spell nothing, yet an extended model may favour them."""
-
-    def ban_ids_from(self: Any, vocab_size: int) -> None:
-        model = self.get_model()
-        all_logits = model.compute_logits
-
-        def known_logits(*arguments: Any, **options: Any) -> Any:
-            logits = all_logits(*arguments, **options)
-            if logits is not None:  # some ranks hold none
-                logits[..., vocab_size:] = -np.inf
-            return logits
-
-        model.compute_logits = known_logits
-
-
 def engine_arguments(model: str, settings: GenerateConfig, longest_sequence: int) -> AsyncEngineArgs:
+    usual_dtype = "auto" if torch.cuda.is_available() else "float32"
     return AsyncEngineArgs(
         model=model,
-        dtype={None: "auto", True: "bfloat16", False: "float32"}[settings.bf16],
+        dtype={None: usual_dtype, True: "bfloat16", False: "float32"}[settings.bf16],
         tensor_parallel_size=settings.tensor_parallel,
         gpu_memory_utilization=settings.gpu_memory,
         max_model_len=longest_sequence,
         max_num_seqs=settings.batch_size,
         enable_prefix_caching=True,
+        scheduling_policy=SCHEDULING_POLICY,
         logprobs_mode="raw_logprobs",
         # The model's generation_config.json may hold a max_new_tokens, or sampling defaults of its own.
         generation_config="vllm",
-        worker_extension_cls=f"{__name__}.{PaddingRowBan.__name__}",
+        worker_extension_cls=f"{__package__}.vllm_worker.PaddingRowBan",
         disable_log_stats=True,
     )
 
 
 def sampling_params(request: Request, eos_ids: Collection[int]) -> SamplingParams:
-    # vLLM restarts its generator with each request, so one seed would give every chunk the same noise.
-    chunk_seed = None if request.seed is None else np.random.SeedSequence([request.seed, len(request.prompt_ids)])
+    seed = None
+    if request.seed is not None:
+        # vLLM restarts its generator with each request, so one seed would give an answer its thinking's noise.
+        seed = int(np.random.SeedSequence([request.seed, len(request.prompt_ids)]).generate_state(1)[0])
     return SamplingParams(
         max_tokens=request.max_tokens,
         temperature=request.temperature,
         top_p=request.top_p,
         top_k=max(request.top_k, 0),
-        seed=chunk_seed and int(chunk_seed.generate_state(1)[0]),
+        seed=seed,
         stop_token_ids=sorted(eos_ids),
         logprobs=0,
         detokenize=False,
-        output_kind=RequestOutputKind.FINAL_ONLY,
     )
-
-
-def as_chunk(output: RequestOutput) -> Chunk:
-    [completion] = output.outputs
-    if completion.finish_reason not in ("stop", "length"):
-        raise SupertokError(f"vLLM ended a request with {completion.finish_reason!r}. Run again to resume.")
-    ids = list(completion.token_ids)
-    logprobs = [candidates[token].logprob for token, candidates in zip(ids, completion.logprobs, strict=True)]
-    return Chunk(ids, logprobs, finished=completion.finish_reason == "stop")

@@ -13,6 +13,7 @@ from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 from supertok_rl.errors import ConfigError
 from supertok_rl.sampling.forcing import Response, force_stops
 from supertok_rl.stopping.detector import Detector
+from supertok_rl.stopping.staleness import NO_BUDGET
 
 CONFIG_KEY = "supertok"  # in the engine's `additional_config`: our settings, or the path of a file that holds them
 REQUEST_KEY = "supertok_stop"  # in a request's `extra_args` or `vllm_xargs`: 0 leaves that request alone
@@ -53,7 +54,8 @@ class EarlyStop(LogitsProcessor):
     def _watch(self, params: SamplingParams, prompt_ids: list[int] | None, output_ids: list[int]) -> Response | None:
         if self._detector.settings.mode == "none" or not _wants_stopping(params):
             return None
-        return Response(self._detector, prompt_ids, output_ids, params.max_tokens)
+        earliest_end = NO_BUDGET if params.ignore_eos else params.min_tokens
+        return Response(self._detector, prompt_ids, output_ids, params.max_tokens, earliest_end)
 
 
 def _wants_stopping(params: SamplingParams) -> bool:

@@ -11,7 +11,8 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, SupertokError
-from supertok_rl.hosts.verl import names, settings
+from supertok_rl.hosts.verl import capacity, names, settings
+from supertok_rl.hosts.verl.function_probe import function_fault
 from supertok_rl.hosts.verl.settings import get
 from supertok_rl.progress import say
 
@@ -40,7 +41,7 @@ class Finding:
 
 def findings(recipe: DictConfig) -> list[Finding]:
     """Everything that is wrong with a composed config, its model and its problems."""
-    return config_findings(recipe) + model_findings(recipe) + data_findings(recipe)
+    return config_findings(recipe) + machine_findings(recipe) + model_findings(recipe) + data_findings(recipe)
 
 
 def enforce(found: Iterable[Finding], warn: bool = True) -> None:
@@ -54,9 +55,30 @@ def enforce(found: Iterable[Finding], warn: bool = True) -> None:
 
 
 def config_findings(recipe: DictConfig) -> list[Finding]:
+    settings.refuse_old_verl()
     allowed = settings.our_settings(recipe).train.allow
     found = [*_version(), *_parts(recipe), *_normalisation(recipe), *_length_penalties(recipe), *_ignored_keys(recipe)]
     return [Finding(one.name, one.message, fatal=False) if one.name in allowed else one for one in found]
+
+
+def machine_findings(recipe: DictConfig) -> list[Finding]:
+    """What verl would need from this machine, and find missing only once the model is loaded."""
+    found = [Finding("attention", message) for message in capacity.attention_faults(recipe)]
+    if not found and capacity.lacks_flash_attention(recipe):
+        found.append(Finding("attention", capacity.SDPA_NOTICE, fatal=False))
+    return found + list(_reward_function(recipe))
+
+
+def _reward_function(recipe: DictConfig) -> Iterator[Finding]:
+    """Loaded as verl loads it, in a process of its own, since it is the user's code and may import anything."""
+    if not (path := get(recipe, "reward.custom_reward_function.path")):
+        return
+    name = get(recipe, "reward.custom_reward_function.name")
+    if fault := function_fault(str(path), str(name)):
+        yield Finding(
+            "reward_function",
+            f"verl cannot load {name} from {path}: {fault} Correct reward.custom_reward_function.path or .name.",
+        )
 
 
 def _waivable(name: str, message: str) -> Finding:
@@ -242,7 +264,9 @@ def model_findings(recipe: DictConfig) -> list[Finding]:
         )
     if settings.uses_our_function(recipe) and not settings.uses_our_manager(recipe):
         found += filter(None, [text_only_fault(tokenizer)])
-    return [Finding("tokenizer", message) for message in found]
+    lengths = [Finding("length", message) for message in capacity.length_faults(recipe)]
+    lengths += [Finding("length", message, fatal=False) for message in capacity.length_warnings(recipe)]
+    return [Finding("tokenizer", message) for message in found] + lengths
 
 
 def text_only_fault(tokenizer: "BaseTokenizer") -> str | None:

@@ -3,11 +3,15 @@
 The classes are mixins, which go before verl's class among the bases.
 """
 
+import inspect
 from collections.abc import Callable
 from functools import wraps
 from importlib.metadata import version
 from types import ModuleType
 from typing import Any
+
+from supertok_rl.errors import ConfigError
+from supertok_rl.hosts.verl.names import VERL_VERSION
 
 
 class AdvantageHook:
@@ -15,6 +19,18 @@ class AdvantageHook:
 
     def advantages(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
         raise NotImplementedError
+
+    def check_hook(self) -> None:
+        """An override of a method that verl no longer calls would train without shaping, and say nothing."""
+        theirs = [base for base in type(self).__mro__ if base.__module__.startswith("verl.")]
+        stock = getattr(super(), "_compute_advantage", None)
+        methods = [method for base in theirs for method in vars(base).values() if inspect.isfunction(method)]
+        is_called = any("_compute_advantage" in inspect.unwrap(method).__code__.co_names for method in methods)
+        if stock is None or not is_called or list(inspect.signature(stock).parameters) != ["batch", "metrics"]:
+            raise ConfigError(
+                f"verl {version('verl')} does not compute advantages where our trainer hooks in, so it would train "
+                f"without shaping. Run: pip install verl=={VERL_VERSION}"
+            )
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         return self.advantages(batch, metrics, super()._compute_advantage)  # type: ignore[misc]

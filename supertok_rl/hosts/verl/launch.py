@@ -52,7 +52,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
         [get(recipe, key) for key in settings.MODEL_KEYS]
         + [file for key in ("data.train_files", "data.val_files") for file in settings.data_files(recipe, key)]
     )
-    if get(recipe, "actor_rollout_ref.rollout.name") == "vllm" and cluster_address() is None:
+    if settings.rollout_engine(recipe) == "vllm" and cluster_address() is None:
         require_extra("gpu")
     record = {
         "model": _model_digest(get(recipe, "actor_rollout_ref.model.path")),
@@ -98,7 +98,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
 
 def check(recipe: DictConfig) -> tuple[list[Part], list[Part]]:
     """Refuse what cannot be trained and exported. Returns the training and validation problems."""
-    checks.enforce(checks.config_findings(recipe) + checks.model_findings(recipe))
+    checks.enforce(checks.config_findings(recipe) + checks.machine_findings(recipe) + checks.model_findings(recipe))
     if get(recipe, "actor_rollout_ref.model.lora_rank") or get(recipe, "actor_rollout_ref.model.lora_adapter_path"):
         raise ConfigError("`train` cannot export a LoRA run. Run the recipe with verl's own command (docs/verl.md).")
     if get(recipe, "trainer.resume_mode") != "auto":
@@ -141,6 +141,7 @@ def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], val
     modules = ",".join([names.PLUGIN, env_vars.get(_MODULES, ""), os.environ.get(_MODULES, "")])
     env_vars[_MODULES] = ",".join(dict.fromkeys(filter(None, modules.split(","))))
     env_vars["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # `datasets` would report each local file that it opens
+    env_vars["VLLM_NO_USAGE_STATS"] = "1"
     put(recipe, _ENV_VARS, env_vars | {"VERL_FILE_LOGGER_PATH": settings.plain_path(folder.fresh_metrics)})
 
 
@@ -175,7 +176,7 @@ def _batch_on_cpu(recipe: DictConfig, parts: list[Part]) -> None:
     """Choose `BatchedRollouts` for the runs that it covers."""
     agent = recipe.actor_rollout_ref.rollout.agent
     if (
-        settings.runs_on_cpu(recipe)
+        settings.rollout_engine(recipe) == names.CPU
         and settings.our_settings(recipe).train.batch_rollouts
         and recipe.trainer.nnodes * recipe.trainer.n_gpus_per_node == 1
         and recipe.trainer.use_v1
@@ -233,6 +234,8 @@ def _progress_line(step: int, total_steps: int | None, data: dict[str, Any]) -> 
         "timing_s/step": "{:.1f} s",
     }
     values = [form.format(data[key]) for key, form in shown.items() if data.get(key) is not None]
+    if lost := data.get(f"{METRIC_PREFIX}lost"):
+        values.append(f"{lost:.0%} of the rollouts failed (see the log)")
     return f"Step {step}{f' of {total_steps}' if total_steps else ''}: {', '.join(values) or 'validated'}"
 
 

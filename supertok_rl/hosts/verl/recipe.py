@@ -14,14 +14,15 @@ from supertok_rl.config import ConfigLike, load_config
 from supertok_rl.config.loading import literal, read_yaml
 from supertok_rl.errors import ConfigError
 from supertok_rl.files import PathLike
+from supertok_rl.hosts.verl.capacity import ATTENTION_KEY, lacks_flash_attention
 from supertok_rl.hosts.verl.checks import config_findings, enforce
-from supertok_rl.hosts.verl.settings import put, runs_on_cpu, verl_configs
+from supertok_rl.hosts.verl.settings import get, put, rollout_engine, runs_on_cpu, verl_configs
+from supertok_rl.sampling.engines import choose_engine
 from supertok_rl.sampling.local_ray import cluster_address
 
 RECIPES = Path(__file__).parents[2] / "recipes"
-_CPU_SETTINGS = RECIPES / "cpu.yaml"
 # YAML files in that folder that are not verl configs.
-_NOT_RECIPES = ("accelerate_fsdp", "cpu", "kuberay_job", "runtime_env")
+_NOT_RECIPES = ("accelerate_fsdp", "cpu", "cpu_vllm", "kuberay_job", "runtime_env")
 
 
 def recipe_names() -> list[str]:
@@ -56,7 +57,11 @@ def load_recipe(
     elsewhere = on_cluster or cluster_address() is not None
     wants_cpu = config.train.device == "cpu" or (config.train.device == "auto" and not elsewhere and not has_gpu())
     if wants_cpu and not runs_on_cpu(composed):
-        _move_to_cpu(composed, keep={override.lstrip("+~").partition("=")[0] for override in theirs})
+        on_vllm = rollout_engine(composed) == "vllm" and choose_engine(config.generate, has_gpu=False) == "vllm"
+        keep = {override.lstrip("+~").partition("=")[0] for override in theirs}
+        _move_to_cpu(composed, ["cpu", "cpu_vllm"] if on_vllm else ["cpu"], keep)
+    if not on_cluster and lacks_flash_attention(composed) and get(composed, ATTENTION_KEY) is None:
+        put(composed, ATTENTION_KEY, "sdpa")
     if check:
         enforce(config_findings(composed), warn=False)
     return composed
@@ -115,11 +120,11 @@ def _compose(file: Path, overrides: list[str]) -> DictConfig:
         raise ConfigError(f"Cannot compose {file.name} over verl's config: {reason}") from None
 
 
-def _move_to_cpu(recipe: DictConfig, keep: set[str]) -> None:
-    """Apply cpu.yaml, except to the keys that the user set on the command line."""
+def _move_to_cpu(recipe: DictConfig, files: list[str], keep: set[str]) -> None:
+    """Apply the files in order, except to the keys that the user set on the command line."""
     kept = {key: OmegaConf.select(recipe, key) for key in keep if "@" not in key}
     kept = {key: value for key, value in kept.items() if not OmegaConf.is_dict(value) and value is not None}
     with open_dict(recipe):
-        recipe.merge_with(read_yaml(_CPU_SETTINGS))
+        recipe.merge_with(*(read_yaml(RECIPES / f"{name}.yaml") for name in files))
     for key, value in kept.items():
         put(recipe, key, literal(value) if isinstance(value, str) else value)

@@ -1,14 +1,17 @@
 """Reads from verl's config what concerns us."""
 
+import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from packaging.version import Version
 
 from supertok_rl.config import Config, as_config
-from supertok_rl.errors import InputError, require_extra
+from supertok_rl.errors import ConfigError, InputError, require_extra
 from supertok_rl.hosts.verl import names
 
 MODEL_KEYS = tuple(f"actor_rollout_ref.model.{name}" for name in ("path", "tokenizer_path", "hf_config_path"))
@@ -23,7 +26,18 @@ _PATH_KEYS = (
 _FUNCTION_KEYS = ("supertok.reward.verifier", "supertok.train.group_reward")
 
 
+def refuse_old_verl() -> None:
+    """Before 0.9, verl has no registry for a trainer, and reads other keys than those that we check."""
+    if find_spec("verl") and Version(installed := version("verl")).release < (0, 9):
+        raise ConfigError(
+            f"verl {installed} has no hook for our trainer, reward manager or recipes, which need verl "
+            f"{names.VERL_VERSION}. Use our plain reward function with it (docs/verl.md), or install "
+            "'.[verl]' in an environment of its own."
+        )
+
+
 def verl_configs() -> Path:
+    refuse_old_verl()
     require_extra("verl")
     spec = find_spec("verl")
     assert spec is not None and spec.origin is not None
@@ -66,6 +80,18 @@ def model_config(recipe: DictConfig) -> dict[str, Any]:
     path = get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, "actor_rollout_ref.model.path")
     config = read_model_json(path, "config.json")
     return config | config.get("text_config", {})
+
+
+def rollout_context(recipe: DictConfig) -> int:
+    """How many tokens a prompt and its response may have together."""
+    limits = get(recipe, "actor_rollout_ref.rollout.max_model_len"), model_context(recipe)
+    return min(filter(None, limits))
+
+
+def model_context(recipe: DictConfig) -> int:
+    key = "max_position_embeddings"
+    overridden = get(recipe, f"actor_rollout_ref.model.override_config.{key}")
+    return overridden or model_config(recipe).get(key) or sys.maxsize
 
 
 def plain_path(path: Path) -> str:
@@ -111,7 +137,11 @@ def uses_our_loop(recipe: DictConfig) -> bool:
 
 
 def runs_on_cpu(recipe: DictConfig) -> bool:
-    return get(recipe, "actor_rollout_ref.rollout.name") == names.CPU
+    return get(recipe, "trainer.device") == "cpu"
+
+
+def rollout_engine(recipe: DictConfig) -> str:
+    return str(get(recipe, "actor_rollout_ref.rollout.name"))
 
 
 def has_own_function(recipe: DictConfig) -> bool:

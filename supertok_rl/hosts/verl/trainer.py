@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 from omegaconf import DictConfig
 from verl.trainer.ppo.v1 import PPOTrainerColocateAsync, PPOTrainerSeparateAsync, PPOTrainerSync, register_trainer
+from verl.workers.rollout.replica import RolloutReplicaRegistry
 
+from supertok_rl.errors import SupertokError
 from supertok_rl.hosts.verl import names
 from supertok_rl.hosts.verl.internals import AdvantageHook
+from supertok_rl.reward.metrics import METRIC_PREFIX
 
 _CPU_POLL_SECONDS = 0.05  # verl looks for finished rollouts every 2 s, which is longer than a small model's step
+_MOST_LOST = 0.5  # of a step's rollouts; past that the fault is the run's, and no odd rollout's
 
 
 class ShapingMixin(AdvantageHook):
@@ -21,6 +25,7 @@ class ShapingMixin(AdvantageHook):
     stock_mode: str
     config: DictConfig
     global_steps: int
+    parameter_sync_step: int
     replay_buffer: Any
     tokenizer: Any
     val_dataloader: Any
@@ -33,13 +38,26 @@ class ShapingMixin(AdvantageHook):
         settings.put(config, names.CHOSEN_MODE_KEY, f"supertok_{self.stock_mode}")
         config.trainer.v1.trainer_mode = self.stock_mode
         checks.enforce(checks.config_findings(config) + checks.model_findings(config))
+        self.check_hook()
+        if settings.rollout_engine(config) == "vllm" and settings.our_settings(config).stopping.mode != "none":
+            RolloutReplicaRegistry.register("vllm", _stopping_replica)
         super().__init__(config)  # type: ignore[call-arg]
         self.shaper = BatchShaper(config)
         if settings.runs_on_cpu(config):
             self.replay_buffer.poll_interval = _CPU_POLL_SECONDS
 
     def advantages(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
+        metrics[f"{METRIC_PREFIX}lost"] = lost = self._share_lost(batch)
+        if lost > _MOST_LOST:
+            raise SupertokError(f"{lost:.0%} of this step's rollouts failed. The first error in the log says why.")
         return self.shaper(batch, metrics, stock)
+
+    def _share_lost(self, batch: Any) -> float:
+        """verl logs a rollout that raises, puts padding in its place, and trains on."""
+        problems = self.config.data.train_batch_size // self.parameter_sync_step
+        real_keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
+        arrived = {key.rpartition("_")[0] for key in real_keys}  # an agent's rollout may have several sequences
+        return max(0.0, 1 - len(arrived) / (problems * self.config.actor_rollout_ref.rollout.n))
 
     def on_init_end(self) -> None:
         super().on_init_end()  # type: ignore[misc]
@@ -54,6 +72,12 @@ class ShapingMixin(AdvantageHook):
         if (table := self.shaper.tokenizer.supertokens) is not None and saved.is_dir():
             table.save(saved)
         super().on_step_end()  # type: ignore[misc]
+
+
+def _stopping_replica() -> type:
+    from supertok_rl.hosts.verl.vllm_server import StoppingReplica
+
+    return StoppingReplica
 
 
 def _never_stopped(collate: Callable[[Any], dict[str, Any]], default: str, rows: Any) -> dict[str, Any]:

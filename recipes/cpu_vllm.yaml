@@ -1,0 +1,7 @@
+# Not a recipe: what follows cpu.yaml where vLLM itself runs on the CPU, and `generate.engine` allows it.
+actor_rollout_ref:
+  rollout:
+    name: vllm
+    dtype: float32
+    engine_kwargs:
+      vllm: {distributed_executor_backend: uni}

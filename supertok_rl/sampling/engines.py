@@ -1,0 +1,47 @@
+"""Which engine samples, and the environment that vLLM is started in. Nothing heavy is imported."""
+
+import os
+import sys
+from importlib import metadata
+from importlib.util import find_spec
+
+from supertok_rl.config.stopping import GenerateConfig
+from supertok_rl.errors import ConfigError, require_extra
+
+OWNER_VARIABLE = "SUPERTOK_ENGINE_OWNER"  # the id of the process that started an engine
+
+# An engine's processes are all on one machine, so they meet on loopback. It sends no usage report.
+PRIVATE_VLLM = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+def choose_engine(settings: GenerateConfig, has_gpu: bool) -> str:
+    engine = settings.engine
+    if engine == "auto":
+        engine = "vllm" if find_spec("vllm") and (has_gpu or _vllm_has_another_platform()) else "transformers"
+    if engine == "vllm":
+        require_extra("gpu")
+    elif settings.tensor_parallel > 1:
+        raise ConfigError("generate.tensor_parallel needs vLLM and GPUs; the transformers engine uses one device.")
+    return engine
+
+
+def _vllm_has_another_platform() -> bool:
+    """vLLM's own two ways to run without a GPU: its build for CPUs, and a platform plugin that claims this machine."""
+    plugins = metadata.entry_points(group="vllm.platform_plugins")
+    return "cpu" in metadata.version("vllm") or any(plugin.load()() for plugin in plugins)
+
+
+def prepare_for_vllm() -> None:
+    """Call before vLLM is imported. What the user has set is kept."""
+    defaults = PRIVATE_VLLM | {
+        "VLLM_LOGGING_STREAM": "ext://sys.stderr",
+        # This process has asked CUDA about its devices, which a forked engine would not survive.
+        "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    }
+    for name, value in defaults.items():
+        os.environ.setdefault(name, value)
+    os.environ[OWNER_VARIABLE] = str(os.getpid())
