@@ -3,5 +3,6 @@ actor_rollout_ref:
   rollout:
     name: vllm
     dtype: float32
+    checkpoint_engine: {update_weights_bucket_megabytes: 512}  # shared memory, which containers keep small
     engine_kwargs:
       vllm: {distributed_executor_backend: uni}
