@@ -93,7 +93,8 @@ async def stream_out(
 
     rollout.force(watch.stop_at, watch.closing_ids)
     longest = min(max_tokens, watch.stop_at + len(watch.closing_ids) + detector.answer_limit(max_tokens))
-    if len(rollout.ids) > longest or (len(rollout.ids) == longest and rollout.ids[-1] not in detector.tokenizer.eos_ids):
+    ends_itself = len(rollout.ids) <= longest and rollout.ids[-1] in detector.tokenizer.eos_ids
+    if len(rollout.ids) >= longest and not ends_itself:
         rollout.cut(longest)
     if not rollout.finished and len(rollout.ids) < longest:
         async for chunk in (answer or stream)([*prompt_ids, *rollout.ids], longest - len(rollout.ids)):

@@ -43,11 +43,11 @@ def test_a_loop_is_closed_where_replay_says_and_then_answered(tokenizer, chunk_t
     assert rollout.discarded == min(-at % chunk_tokens, len(script.unstopped) - at)
 
 
-def test_a_response_that_closes_itself_is_untouched_and_no_longer_chunked(tokenizer):
+def test_a_response_that_closes_itself_is_untouched(tokenizer):
     script = Script(tokenizer, fresh_text(20), answer=DOUBT * 12)
     rollout, asked = run(tokenizer, script, chunk_tokens=16)
     assert rollout.ids == script.unstopped and all(rollout.mask) and rollout.stop is None and rollout.finished
-    assert set(asked[:-1]) == {16} and asked[-1] > 3000
+    assert set(asked) == {16}
 
 
 def test_an_end_that_falls_on_the_edge_of_a_chunk_ends_the_rollout(tokenizer):

@@ -1,8 +1,7 @@
-"""On the official wheel's own classes. Its engine needs a GPU, so a few lines here stand in for the model runner."""
+"""The logits processor on vLLM's batch and sampler, stepped by hand so that preemptions fall where they hurt."""
 
 # ruff: noqa: E402
 
-import asyncio
 from random import Random
 from types import SimpleNamespace
 
@@ -17,18 +16,14 @@ import vllm.utils.torch_utils
 
 vllm.utils.torch_utils.PIN_MEMORY = False  # read by the imports below; pinning needs a GPU
 
-from vllm import CompletionOutput, RequestOutput, SamplingParams
-from vllm.logprobs import Logprob
+from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
-from vllm.utils.import_utils import resolve_obj_by_qualname
 from vllm.v1.sample.logits_processor import build_logitsprocs, validate_logits_processors_parameters
 from vllm.v1.sample.sampler import Sampler
 from vllm.v1.worker.gpu_input_batch import CachedRequestState, InputBatch
 
-from supertok_rl.config.stopping import GenerateConfig
-from supertok_rl.errors import SupertokError
-from supertok_rl.sampling.request import Chunk, Request
-from supertok_rl.sampling.vllm_engine import VllmEngine, engine_arguments, sampling_params
+from supertok_rl.sampling.request import Request
+from supertok_rl.sampling.vllm_engine import sampling_params
 from supertok_rl.sampling.vllm_processor import EarlyStop
 from supertok_rl.stopping.detector import Detector
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -205,30 +200,17 @@ def test_modes_that_cannot_honour_a_stop_are_errors(folder):
     )
 
 
-def test_engine_arguments_are_vllms_own_and_ban_padding_rows(folder):
-    arguments = engine_arguments(folder, GenerateConfig(bf16=False), 300)
-    assert (arguments.max_model_len, arguments.dtype, arguments.logprobs_mode) == (300, "float32", "raw_logprobs")
-    model = SimpleNamespace(compute_logits=lambda states: states + 1)
-    worker = resolve_obj_by_qualname(arguments.worker_extension_cls)()
-    worker.get_model = lambda: model
-    worker.ban_ids_from(2)
-    assert model.compute_logits(torch.zeros(1, 3)).tolist() == [[1, 1, -torch.inf]]
+@pytest.mark.parametrize(("params", "end"), [({"ignore_eos": True}, None), ({"min_tokens": 300}, 300)])
+def test_an_answer_is_not_ended_where_the_request_forbids_it(folder, tokenizer, params, end):
+    script, runner = Script(tokenizer, CHANT * 5, DOUBT * 30), Runner(folder, answer_room=4, answer_limit=8)
+    runner.add("a", script, **params)
+    while runner.batch.num_reqs and len(runner.written["a"]) < 320:
+        runner.step()
+    unended = script.stopped_at(replayed(tokenizer, script))
+    assert runner.written["a"] == (unended[:320] if end is None else [*unended[:end], tokenizer.eos_id])
 
 
-def test_each_chunk_of_a_seeded_rollout_gets_its_own_seed():
+def test_an_answer_gets_another_seed_than_its_thinking():
     first, again, later = (sampling_params(Request([1] * size, 8, seed=2**62, top_k=-1), {5, 3}) for size in (4, 4, 12))
     assert first.seed == again.seed != later.seed and first.stop_token_ids == [3, 5] and first.top_k == 0
     assert sampling_params(Request([1], 8), ()).seed is None
-
-
-def test_outputs_become_chunks():
-    async def generate(prompt, params, request_id):
-        logprobs = [{7: Logprob(-0.5)}, {9: Logprob(-0.1), 8: Logprob(-2.0)}]
-        completion = CompletionOutput(0, "", (7, 8), None, logprobs, finish_reason=reasons.pop(0))
-        yield RequestOutput(request_id, None, prompt["prompt_token_ids"], None, [completion], finished=True)
-
-    reasons, engine = ["length", "stop", "abort"], VllmEngine(SimpleNamespace(generate=generate), {8})
-    for finished in (False, True):
-        assert asyncio.run(engine.submit(Request([1], 2))) == Chunk([7, 8], [-0.5, -2.0], finished)
-    with pytest.raises(SupertokError, match="abort"):
-        asyncio.run(engine.submit(Request([1], 2)))

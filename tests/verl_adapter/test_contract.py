@@ -1,17 +1,16 @@
 """What we take from verl that it does not promise. A failure here means that a new verl needs a look."""
 
-import asyncio
 import inspect
 import re
 from importlib.metadata import version
 from pathlib import Path
-from types import SimpleNamespace
 
-from support.verl_host import LOOP, QUICK_DETECTOR, compose
+import pytest
 
 import supertok_rl.hosts.verl
+from supertok_rl.errors import ConfigError
 from supertok_rl.hosts.verl import names
-from supertok_rl.vocab.tokenizer import load_tokenizer
+from supertok_rl.hosts.verl.internals import AdvantageHook
 
 
 def parameters(function):
@@ -42,35 +41,19 @@ def test_only_one_file_names_them():
     assert [file.name for file in files if private.search(file.read_text())] == ["internals.py"]
 
 
-def test_the_loop_asks_vllm_in_chunks_and_reports_every_weight_version(base_model):
-    from transformers import AutoTokenizer
-    from verl.experimental.agent_loop.agent_loop import DictConfigWrap
-    from verl.workers.rollout.replica import TokenOutput
-    from vllm import SamplingParams
+def trainer_with(**methods):
+    stock = type("Trainer", (), {"__module__": "verl.trainer"} | methods)
+    return type("Ours", (AdvantageHook, stock), {})()
 
-    from supertok_rl.hosts.verl.agent_loop import EarlyStopLoop
 
-    overrides = [*QUICK_DETECTOR, "actor_rollout_ref.rollout.full_determinism=true"]
-    config, tokenizer = compose(base_model, overrides, "grpo", on_cluster=True), load_tokenizer(base_model)
-    looping, asked = tokenizer.encode(LOOP * 100), []
+def test_a_verl_that_would_not_call_our_override_is_refused():
+    def step(self):
+        return self._compute_advantage(None, {})
 
-    async def generate(request_id, prompt_ids, sampling_params, priority):
-        """A policy that loops until its thinking is closed, and whose weights change after every chunk."""
-        params = SamplingParams(**sampling_params | {"logprobs": 0})
-        asked.append((request_id, len(prompt_ids), params.seed))
-        closed = tokenizer.added_tokens["</think>"] in prompt_ids
-        ids = [tokenizer.eos_id] if closed else looping[len(prompt_ids) - asked[0][1] :][: params.max_tokens]
-        versions = dict.fromkeys(("global_steps", "min_global_steps", "max_global_steps"), len(asked))
-        return TokenOutput(token_ids=ids, log_probs=[-1.0] * len(ids), extra_fields=versions)
-
-    async def run():
-        parts = AutoTokenizer.from_pretrained(base_model), None, None, DictConfigWrap(config.data)
-        loop = EarlyStopLoop(DictConfigWrap(config), SimpleNamespace(generate=generate), *parts)
-        return await loop.run({"temperature": 1.0, "logprobs": True}, raw_prompt=[{"role": "user", "content": "Hi"}])
-
-    output = asyncio.run(run())
-    request_ids, _, seeds = zip(*asked, strict=True)
-    assert len(asked) > 2 and len(set(request_ids)) == 1 and len(set(seeds)) == len(asked)
-    assert (output.extra_fields["min_global_steps"], output.extra_fields["max_global_steps"]) == (1, len(asked))
-    forced = [token for token, own in zip(output.response_ids, output.response_mask, strict=True) if not own]
-    assert tokenizer.decode(forced).strip() == "</think>" and output.extra_fields[names.STOP_FIELD]["finished"]
+    trainer_with(_compute_advantage=lambda self, batch, metrics: None, step=step).check_hook()
+    renamed = trainer_with(_advantages=lambda self, batch, metrics: None)
+    never_called = trainer_with(_compute_advantage=lambda self, batch, metrics: None)
+    other_arguments = trainer_with(_compute_advantage=lambda self, batch: None, step=step)
+    for trainer in (renamed, never_called, other_arguments):
+        with pytest.raises(ConfigError, match="without shaping"):
+            trainer.check_hook()

@@ -10,7 +10,7 @@ from supertok_rl.hosts.verl.settings import get, model_context, rollout_context
 ATTENTION_KEY = "actor_rollout_ref.model.override_config.attn_implementation"
 _INSTALL_FLASH = "pip install flash-attn --no-build-isolation"
 SDPA_NOTICE = (
-    f"flash-attn is not installed, so training uses torch's sdpa, which is slower on long responses ({_INSTALL_FLASH}). "
+    f"flash-attn is not installed, so training uses sdpa, which is slower on long responses ({_INSTALL_FLASH}). "
     f"Under verl's own command, add +{ATTENTION_KEY}=sdpa."
 )
 _ACTOR = "actor_rollout_ref.actor"
@@ -70,5 +70,9 @@ def _lengths(recipe: DictConfig) -> tuple[int, int] | None:
 
 
 def _gpus_per_sequence(recipe: DictConfig) -> int:
-    keys = "ulysses_sequence_parallel_size", "fsdp_config.ulysses_sequence_parallel_size", "megatron.context_parallel_size"
+    keys = (
+        "ulysses_sequence_parallel_size",
+        "fsdp_config.ulysses_sequence_parallel_size",
+        "megatron.context_parallel_size",
+    )
     return max(get(recipe, f"{_ACTOR}.{key}") or 1 for key in keys)

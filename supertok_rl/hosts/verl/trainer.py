@@ -13,7 +13,6 @@ from verl.workers.rollout.replica import RolloutReplicaRegistry
 from supertok_rl.errors import SupertokError
 from supertok_rl.hosts.verl import names
 from supertok_rl.hosts.verl.internals import AdvantageHook
-from supertok_rl.reward.metrics import METRIC_PREFIX
 
 _CPU_POLL_SECONDS = 0.05  # verl looks for finished rollouts every 2 s, which is longer than a small model's step
 _MOST_LOST = 0.5  # of a step's rollouts; past that the fault is the run's, and no odd rollout's
@@ -47,6 +46,8 @@ class ShapingMixin(AdvantageHook):
             self.replay_buffer.poll_interval = _CPU_POLL_SECONDS
 
     def advantages(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
+        from supertok_rl.reward.metrics import METRIC_PREFIX
+
         metrics[f"{METRIC_PREFIX}lost"] = lost = self._share_lost(batch)
         if lost > _MOST_LOST:
             raise SupertokError(f"{lost:.0%} of this step's rollouts failed. The first error in the log says why.")

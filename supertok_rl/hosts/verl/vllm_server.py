@@ -25,9 +25,12 @@ class StoppingServer(vLLMHttpServer):
     async def run_server(self, args: Any) -> None:
         args.scheduling_policy = SCHEDULING_POLICY
         await super().run_server(args)
+        self.listen_to_engine()
+
+    def listen_to_engine(self) -> None:
+        """Our requests go through verl's `generate`, for its LoRA, seeds and pauses, and that shows only their end."""
         self._detectors: dict[str, Detector] = {}
         self._listeners: dict[str, Listener] = {}
-        # Our requests go through verl's `generate`, for its LoRA, seeds and pauses, and it shows no output but the last.
         self.engine.generate = partial(self._overhear, self.engine.generate)
 
     async def _overhear(self, generate: Callable[..., Any], *arguments: Any, **options: Any) -> AsyncIterator[Any]:
@@ -50,7 +53,7 @@ class StoppingServer(vLLMHttpServer):
         outputs: dict[str, TokenOutput] = {}
 
         async def request(name: str, priority: int, ids: list[int], max_tokens: int, listen: Listener) -> None:
-            params = sampling_params | {"max_tokens": max_tokens, "extra_args": others or None}
+            params: dict[str, Any] = sampling_params | {"max_tokens": max_tokens, "extra_args": others or None}
             if params.get("seed") is not None:  # or an answer would get its thinking's noise
                 params["seed"] += len(ids)
             self._listeners[name] = listen
