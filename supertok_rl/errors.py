@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 _EXTRA_MODULES = {
     "sft": ("torch", "transformers", "peft", "accelerate"),
-    "verl": ("verl", "ray", "transfer_queue", "torch", "peft"),
+    "verl": ("verl", "ray", "transfer_queue", "torch", "peft", "psutil", "wrapt"),
     "trl": ("trl",),
     "gpu": ("vllm",),
 }

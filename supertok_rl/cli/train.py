@@ -37,13 +37,15 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Train with verl's GRPO, from a problems file to a Hugging Face folder. A rerun resumes."""
-    from supertok_rl.errors import ConfigError, require_extra
+    from supertok_rl.errors import ConfigError
+    from supertok_rl.hosts.verl.settings import require_verl
 
-    require_extra("verl")
+    require_verl()
     from omegaconf import OmegaConf
 
     from supertok_rl.hosts.verl import launch
-    from supertok_rl.hosts.verl.recipe import load_recipe, set_inputs
+    from supertok_rl.hosts.verl.recipe import cpu_notice, load_recipe, set_inputs
+    from supertok_rl.progress import say
 
     if address is None and (stop or runtime_env or not wait):
         raise ConfigError("--stop, --no-wait and --runtime-env are for a Ray job. Give the cluster's --address.")
@@ -57,6 +59,8 @@ def command(
 
     composed = load_recipe(recipe, verl_overrides or (), config or (), set_ or (), on_cluster=address is not None)
     set_inputs(composed, model, problems, validation)
+    if notice := cpu_notice(composed):
+        say(notice)
     if dry_run:
         launch.check(composed)
         print(OmegaConf.to_yaml(composed), end="")

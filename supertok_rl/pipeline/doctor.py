@@ -10,11 +10,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.config import Config, ConfigLike, load_config
 from supertok_rl.config.loading import literal
-from supertok_rl.errors import SupertokError, require_extra
+from supertok_rl.errors import SupertokError
 from supertok_rl.grading.answers import gold_answers
 from supertok_rl.grading.grader import Grader
-from supertok_rl.hosts.verl import checks, settings
-from supertok_rl.hosts.verl.recipe import has_gpu, load_recipe, set_inputs
+from supertok_rl.hosts.verl import capacity, checks, settings
+from supertok_rl.hosts.verl.recipe import cpu_notice, load_recipe, set_inputs
 from supertok_rl.pipeline import doctor_versions
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
@@ -72,7 +72,6 @@ class Doctor:
     @cached_property
     def _composed(self) -> DictConfig:
         if self._for_verl:
-            require_extra("verl")
             file = self.recipe or settings.verl_configs() / "ppo_trainer.yaml"
             composed = load_recipe(file, self.overrides, self.config_files, self.sets, check=False)
         else:
@@ -106,11 +105,12 @@ class Doctor:
         if not self._for_verl:
             yield "ok", "The settings are valid."
             return
-        yield from _from_findings(checks.config_findings(self._composed), "It composes, and its parts fit together.")
-        if settings.runs_on_cpu(self._composed):
-            wanted = has_gpu() or self._config.run.synthetic or self._config.train.device == "cpu"
-            reason = "." if wanted else ", since this machine shows no GPU. That suits only tiny models."
-            yield "ok" if wanted else "warning", f"`supertok train` would run on the CPU{reason}"
+        found = checks.config_findings(self._composed) + checks.machine_findings(self._composed)
+        yield from _from_findings(found, "It composes, and its parts fit together.")
+        if notice := cpu_notice(self._composed):
+            yield "warning", notice
+        elif settings.runs_on_cpu(self._composed):
+            yield "ok", "`supertok train` would run on the CPU."
 
     def _check_grader(self) -> _Notes:
         grader = Grader(self._config)
@@ -137,13 +137,8 @@ class Doctor:
             yield "error", f"{self._setting(_MODEL_KEY)} has no config.json with a vocab_size. Name a whole model."
         if tokenizer.chat_template is None:
             yield "warning", "It has no chat template, which verl needs unless data.apply_chat_template_kwargs has one."
-        longest = self._setting("data.max_prompt_length") + self._setting("data.max_response_length")
-        if longest > (context := shape.get("max_position_embeddings") or longest):
-            advice = "Lower data.max_response_length."
-            yield (
-                "warning",
-                f"A prompt and its response may take {longest:,} tokens; its context is {context:,}. {advice}",
-            )
+        for warning in capacity.context_warnings(self._composed):
+            yield "warning", warning
 
     def _check_problems(self) -> _Notes:
         if self._for_verl and (found := checks.data_findings(self._composed)):

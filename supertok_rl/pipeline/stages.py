@@ -19,6 +19,7 @@ _NO_EFFECT_ON_TRAINING = re.compile(
     r"^(supertok|ray_kwargs|transfer_queue|global_profiler)\.|^data\.(train|val)_files$|^actor_rollout_ref\.model\.path$"
     r"|^trainer\.(logger|project_name|experiment_name|save_freq|test_freq|val_before_train|max_\w+_to_keep)$"
     r"|micro_batch_size|max_token_len|gpu_memory_utilization|_offload$|num_workers$|gradient_checkpointing$"
+    r"|attn_implementation$"
 )
 
 

@@ -63,7 +63,7 @@ def test_verls_own_command_line_can_be_checked_without_a_file(supertok, policy, 
     assert "does not use supertok-rl's reward" in errors
     assert "8 of 8 prompts measured are over" in errors
     assert "8 of 8 validation problems are training problems too" in warnings
-    assert "its context is 4,096" in warnings
+    assert "the context is 4,096" in warnings
 
 
 def test_traces_are_checked_against_the_models_tokenizer(supertok, policy, rollouts, tmp_path):

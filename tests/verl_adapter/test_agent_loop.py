@@ -14,24 +14,25 @@ QUESTION = [{"role": "user", "content": "Hi"}]
 
 
 class ScriptedEngine:
-    """Stands in for vLLM's AsyncLLM. A weight update aborts a request at each response length in `updates_at`."""
+    """Stands in for vLLM's AsyncLLM. `updates` maps a request's number to how far a weight update lets it get."""
 
-    def __init__(self, tokenizer, script, updates_at=()):
+    def __init__(self, tokenizer, script, updates=()):
         self.prompt_length, self.eos_id = len(tokenizer.chat_prompt_ids(QUESTION)), tokenizer.eos_id
-        self.script, self.updates_at, self.asked, self.version = script, set(updates_at), [], 1
+        self.script, self.updates, self.asked, self.version = script, dict(updates), [], 1
 
     async def generate(self, prompt, sampling_params, request_id, lora_request, priority):
         from vllm import CompletionOutput, RequestOutput
         from vllm.logprobs import Logprob
 
         written, ids, reason = prompt["prompt_token_ids"][self.prompt_length :], [], None
+        aborted_at = self.updates.get(len(self.asked))
         self.asked.append(SimpleNamespace(written=len(written), priority=priority, ids=ids, params=sampling_params))
         while reason is None:
             await asyncio.sleep(0.001)
             ids.append(self.script.next_id(written + ids))
             if ids[-1] == self.eos_id or len(ids) == sampling_params.max_tokens:
                 reason = "stop" if ids[-1] == self.eos_id else "length"
-            elif len(written + ids) in self.updates_at:
+            elif len(ids) == aborted_at:
                 reason = "abort"
             logprobs = [{token: Logprob(-1.0)} for token in ids]
             completion = CompletionOutput(0, "", ids, None, logprobs, finish_reason=reason)
@@ -109,7 +110,7 @@ def test_weight_updates_in_the_thinking_and_the_answer_change_only_the_versions(
     base_model, tokenizer, script, undisturbed
 ):
     expected, _ = undisturbed
-    engine = ScriptedEngine(tokenizer, script, updates_at=(20, len(expected.response_ids) - 3))
+    engine = ScriptedEngine(tokenizer, script, updates={0: 20, 2: 3})
     output = roll_out(base_model, engine)
     assert (output.response_ids, output.response_mask) == (expected.response_ids, expected.response_mask)
     assert output.response_logprobs == expected.response_logprobs and len(engine.asked) == 4

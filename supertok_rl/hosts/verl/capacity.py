@@ -55,7 +55,7 @@ def length_faults(recipe: DictConfig) -> Iterator[str]:
             return  # by default the other limits follow the actor's
 
 
-def length_warnings(recipe: DictConfig) -> Iterator[str]:
+def context_warnings(recipe: DictConfig) -> Iterator[str]:
     if (lengths := _lengths(recipe)) and sum(lengths) > (context := rollout_context(recipe)):
         yield (
             f"A prompt and its response may take {sum(lengths):,} tokens, and the context is {context:,}, so responses "

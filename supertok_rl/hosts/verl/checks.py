@@ -265,7 +265,6 @@ def model_findings(recipe: DictConfig) -> list[Finding]:
     if settings.uses_our_function(recipe) and not settings.uses_our_manager(recipe):
         found += filter(None, [text_only_fault(tokenizer)])
     lengths = [Finding("length", message) for message in capacity.length_faults(recipe)]
-    lengths += [Finding("length", message, fatal=False) for message in capacity.length_warnings(recipe)]
     return [Finding("tokenizer", message) for message in found] + lengths
 
 

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, InputError, SupertokError, require_extra
 from supertok_rl.files import PathLike, remove, remove_partials, write_json, write_text
-from supertok_rl.hosts.verl import checks, names, settings
+from supertok_rl.hosts.verl import capacity, checks, names, settings
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.problems import Part, training_data
 from supertok_rl.hosts.verl.processes import end_session
@@ -99,6 +99,8 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
 def check(recipe: DictConfig) -> tuple[list[Part], list[Part]]:
     """Refuse what cannot be trained and exported. Returns the training and validation problems."""
     checks.enforce(checks.config_findings(recipe) + checks.machine_findings(recipe) + checks.model_findings(recipe))
+    for warning in capacity.context_warnings(recipe):
+        say(f"supertok: warning: {warning}")
     if get(recipe, "actor_rollout_ref.model.lora_rank") or get(recipe, "actor_rollout_ref.model.lora_adapter_path"):
         raise ConfigError("`train` cannot export a LoRA run. Run the recipe with verl's own command (docs/verl.md).")
     if get(recipe, "trainer.resume_mode") != "auto":

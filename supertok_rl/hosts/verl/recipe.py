@@ -16,11 +16,12 @@ from supertok_rl.errors import ConfigError
 from supertok_rl.files import PathLike
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY, lacks_flash_attention
 from supertok_rl.hosts.verl.checks import config_findings, enforce
-from supertok_rl.hosts.verl.settings import get, put, rollout_engine, runs_on_cpu, verl_configs
+from supertok_rl.hosts.verl.settings import get, our_settings, put, rollout_engine, runs_on_cpu, verl_configs
 from supertok_rl.sampling.engines import choose_engine
 from supertok_rl.sampling.local_ray import cluster_address
 
 RECIPES = Path(__file__).parents[2] / "recipes"
+_EXAMPLE_DATA = "~/data/rlhf/gsm8k/"
 # YAML files in that folder that are not verl configs.
 _NOT_RECIPES = ("accelerate_fsdp", "cpu", "cpu_vllm", "kuberay_job", "runtime_env")
 
@@ -52,6 +53,9 @@ def load_recipe(
     composed = _compose(_find(recipe), theirs)
     config = load_config([composed.get("supertok"), *config_files], [*ours, *sets])
     put(composed, "supertok", literal(asdict(config)))
+
+    if not on_cluster:
+        _drop_example_files(composed)
 
     # A cluster's GPUs need not be on the machine that drives it.
     elsewhere = on_cluster or cluster_address() is not None
@@ -118,6 +122,24 @@ def _compose(file: Path, overrides: list[str]) -> DictConfig:
     except (HydraException, OmegaConfBaseException) as error:
         reason = " ".join(str(error).partition("\n\n")[0].split()) or error.__cause__
         raise ConfigError(f"Cannot compose {file.name} over verl's config: {reason}") from None
+
+
+def _drop_example_files(recipe: DictConfig) -> None:
+    """verl's defaults name the files of its own example, which count only where the user has made them."""
+    for key in ("data.train_files", "data.val_files"):
+        example = get(recipe, key)
+        if str(example).startswith(_EXAMPLE_DATA) and not Path(example).expanduser().exists():
+            put(recipe, key, None)
+
+
+def cpu_notice(recipe: DictConfig) -> str | None:
+    """Says that a recipe was changed for the CPU, where the user did not ask for that."""
+    if not runs_on_cpu(recipe) or our_settings(recipe).train.device == "cpu" or has_gpu():
+        return None
+    return (
+        "This machine shows no GPU, so the recipe is changed to run on the CPU, which suits only tiny models. "
+        "To check it as a GPU machine would run it, add supertok.train.device=gpu."
+    )
 
 
 def _move_to_cpu(recipe: DictConfig, files: list[str], keep: set[str]) -> None:

@@ -36,9 +36,13 @@ def refuse_old_verl() -> None:
         )
 
 
-def verl_configs() -> Path:
+def require_verl() -> None:
     refuse_old_verl()
     require_extra("verl")
+
+
+def verl_configs() -> Path:
+    require_verl()
     spec = find_spec("verl")
     assert spec is not None and spec.origin is not None
     return Path(spec.origin).parent / "trainer" / "config"
