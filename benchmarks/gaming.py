@@ -26,7 +26,7 @@ WORD = re.compile(r"[^\W_]+")
 def sample(held_out):
     """The thinking and answer of finished traces from every file, spread over its problems."""
     for path in sorted((DATA / "traces").glob("*.jsonl.gz")):
-        traces = [trace for trace in read_traces(path) if is_held_out(trace.group, 0.5) == held_out]
+        traces = [trace for trace in read_traces(path) if is_held_out(trace.split_key, 0.5) == held_out]
         split = [(trace.response, split_thinking(trace.response)) for trace in traces]
         parts = [(text[at.start : at.end], text[at.answer_start :]) for text, at in split if at.closed]
         yield from random.Random(0).sample(parts, min(TRACES_PER_FILE, len(parts)))

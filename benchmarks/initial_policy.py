@@ -52,7 +52,7 @@ SFTS = {"distilled-sft": "distilled", "control": "base", "paper-sft": "paper"}
 ARMS = ("base", *EXTENSIONS, *SFTS)
 
 folder = Path(sys.argv[1])
-held_out = sample_traces((trace for trace in read_traces(TRACES) if is_held_out(trace.group, 0.1)), PROBLEMS, 0)
+held_out = sample_traces((trace for trace in read_traces(TRACES) if is_held_out(trace.split_key, 0.1)), PROBLEMS, 0)
 examples = list(ExampleMaker(load_tokenizer(MODEL)).make_all(held_out))
 
 

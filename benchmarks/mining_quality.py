@@ -54,7 +54,7 @@ def surprisal() -> None:
         for seed in SEEDS:
             config = load_config(overrides=[*overrides, f"seed={seed}"])
             table, _ = mine_and_summarize(given, SMOLLM2, config)
-            held_out = [trace for trace in traces if is_held_out(trace.group, config.mining.held_out, seed)]
+            held_out = [trace for trace in traces if is_held_out(trace.split_key, config.mining.held_out, seed)]
             rows.append((len(table), *recount(table, held_out)))
         results = np.array(rows)
         baseline = results if baseline is None else baseline

@@ -28,7 +28,7 @@ PARTS = {
 def measure(name, tokenizer, held_out):
     default = Reward(DATA / "tokenizers" / tokenizer)
     traces = read_traces(DATA / "traces" / f"{name}.jsonl.gz")
-    traces = [trace for trace in traces if trace.correct and is_held_out(trace.group, 0.5) == held_out]
+    traces = [trace for trace in traces if trace.correct and is_held_out(trace.split_key, 0.5) == held_out]
     ids = [default.tokenizer.encode(trace.response) for trace in traces]
     scores = default.score_many(ids, correct=True, truncated=[trace.truncated for trace in traces])
     steps, full, finished = np.transpose([(score.steps, score.score, score.acc) for score in scores])

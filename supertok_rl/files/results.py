@@ -83,7 +83,7 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[object]) -> None:
         for place in (path, *path.resolve().parents):
             if output := existing.get(_identity(place)):
                 raise InputError(
-                    f"{path} is an input of this run, so {output} is not an earlier result that it may replace. "
+                    f"{output} already exists, and {path} is an input of this run, not an earlier result to replace. "
                     "Choose another --out."
                 )
 

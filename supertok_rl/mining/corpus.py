@@ -139,7 +139,7 @@ class Corpus:
         ids, bits = self._from_text(trace) if trace.token_ids is None else self._from_ids(trace)
         question = (trace.prompt or "") if self._config.mining.scorer else ""
         prompt = np.frombuffer(question.encode(errors="replace"), np.uint8)
-        group, seed = trace.group, self._config.seed
+        group, seed = trace.split_key, self._config.seed
         held_out = is_held_out(group, self._config.mining.held_out, seed)
         return _Encoded(ids, bits, prompt, draw_lot(group, seed), draw_lot(group, seed, ids.tobytes()), held_out)
 

@@ -163,7 +163,7 @@ def _held_out(traces: TraceSource, config: Config) -> list[Trace]:
 
     by_problem: dict[str, Trace] = {}
     for trace in each_trace(traces, config):
-        if trace.response.strip() and is_held_out(trace.group, config.sft.held_out, config.seed):
+        if trace.response.strip() and is_held_out(trace.split_key, config.sft.held_out, config.seed):
             by_problem.setdefault(trace.group, trace)
     return sample_traces(by_problem.values(), config.gate.traces, config.seed)
 
@@ -216,7 +216,7 @@ def _sampled_measures(
     asked = problems or [Problem(str(index), messages_of(trace)) for index, trace in enumerate(held_out)]
     asked = sorted(asked, key=lambda problem: draw_lot(problem.problem_id, config.seed, b"gate"))
     asked = asked[: config.gate.problems]
-    index_of = {problem.problem_id: index for index, problem in enumerate(asked)}
+    index_of = {problem.group: index for index, problem in enumerate(asked)}
     max_tokens = config.gate.max_tokens or config.generate.max_tokens
     sampling = replace(config.generate, samples=config.gate.samples, max_tokens=max_tokens, early_stop=False)
 

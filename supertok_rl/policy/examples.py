@@ -167,7 +167,7 @@ def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:
     read = kept = False
     for trace in each_trace(traces, config):
         read = True
-        if not is_held_out(trace.group, config.sft.held_out, config.seed):
+        if not is_held_out(trace.split_key, config.sft.held_out, config.seed):
             kept = True
             yield trace
     if not read:

@@ -6,6 +6,8 @@ from typing import Any
 
 Messages = tuple[dict[str, Any], ...]
 
+_NOT_STORED = ("origin", "namesake")
+
 
 @dataclass(frozen=True, slots=True)
 class Trace:
@@ -25,15 +27,21 @@ class Trace:
     seed: int | None = None  # of the run that sampled it
     stopped: bool | None = None  # the detector closed its thinking
     origin: str = ""  # "file, row N", for messages
+    namesake: str | None = None  # tells its problem from an earlier one that was read under the same id
 
     @property
     def group(self) -> str:
-        """Traces of one problem share this. A trace with neither id nor prompt stands alone."""
+        """Traces of one problem share this, and no others. A trace with neither id nor prompt stands alone."""
+        return _qualified(self.benchmark, self.problem_id, self.namesake) if self.problem_id else self.split_key
+
+    @property
+    def split_key(self) -> str:
+        """What a held-out split draws on. It leaves out the benchmark, which only some of a problem's files name."""
         return self.problem_id or self.prompt or self.origin or self.response
 
     def to_row(self) -> dict[str, Any]:
         """The JSON row that reads back as this trace."""
-        row = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "origin"}
+        row = {each.name: getattr(self, each.name) for each in fields(self) if each.name not in _NOT_STORED}
         return {key: value for key, value in row.items() if value is not None}
 
 
@@ -49,8 +57,17 @@ class Problem:
     origin: str = field(default="", compare=False)  # as in a trace
 
     @property
+    def group(self) -> str:
+        """That of its traces."""
+        return _qualified(self.benchmark, self.problem_id)
+
+    @property
     def prompt(self) -> str:
         return str(self.messages[-1]["content"])
+
+
+def _qualified(*names: str | None) -> str:
+    return ": ".join(filter(None, names))
 
 
 def file_of(record: Trace | Problem) -> str:

@@ -39,7 +39,7 @@ def total_bits(scorer, traces):
 def test_the_scorers_bits_are_the_models_loss(mined, scorer, short, prose_tokenizer, shares_vocabulary):
     _, summary = mined(short, scorer if shares_vocabulary else prose_tokenizer, scorer=str(scorer), rule="paper")
     assert (summary["surprisal"]["source"], summary["surprisal"]["measured_share"]) == ("scorer", 1)
-    expected = total_bits(scorer, [trace for trace in short if is_held_out(trace.group, 0.1)])
+    expected = total_bits(scorer, [trace for trace in short if is_held_out(trace.split_key, 0.1)])
     assert summary["held_out"]["mean_bits"] * summary["data"]["measured_on_tokens"] == pytest.approx(expected, rel=1e-4)
 
 

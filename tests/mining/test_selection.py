@@ -174,7 +174,7 @@ def test_many_rollouts_of_one_problem_do_not_win_an_entry(mined, prose):
 
 
 def test_held_out_problems_have_no_say(mined, prose):
-    changed = [replace(t, response="Qq zz. " * 200) if is_held_out(t.group, 0.3) else t for t in prose]
+    changed = [replace(t, response="Qq zz. " * 200) if is_held_out(t.split_key, 0.3) else t for t in prose]
     table, summary = mined(changed, held_out=0.3)
     assert table.entries == mined(prose, held_out=0.3)[0].entries
     assert summary["held_out"]["savings"]["entropy"]["removed"] == 0
@@ -199,7 +199,7 @@ def test_counts_and_summary_match_a_recount(mined, prose, prose_tokenizer):
     uses, bits, hidden = Counter(), [], []
     for trace in traces:
         ids = thinking_ids(trace, prose_tokenizer)
-        if is_held_out(trace.group, 0.3):
+        if is_held_out(trace.split_key, 0.3):
             own = np.array(trace.logprobs[1 : 1 + len(ids)]) / -np.log(2)
             bits += list(own)
             hidden += list(np.delete(own, table.parse(ids)[0]))

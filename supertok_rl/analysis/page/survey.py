@@ -53,7 +53,7 @@ class Survey:
         index, config = len(self.profiles), self.measurer.config
         self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
         # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
-        lot = draw_lot(trace.group, config.seed)
+        lot = draw_lot(trace.split_key, config.seed)
         earlier = self._seen[lot, trace.correct]
         self._seen[lot, trace.correct] += 1
         random, longest, repetitive = self._samples[trace.correct]
