@@ -148,7 +148,7 @@ class Measurer:
         return measures
 
     def opening(self, trace: Trace) -> bool | Style:
-        return prompt_opening(trace.prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
+        return prompt_opening(trace.prompt, self.tokenizer, self.config.moves)
 
     def read(self, trace: Trace) -> Reading:
         return self._reader.read(trace.response, self.opening(trace))

@@ -10,6 +10,7 @@ CATEGORIES = (
 )
 DOUBT = CATEGORIES[:4]
 RECOVERY = CATEGORIES[4:6]
+MAX_TAG_BYTES = 64
 REFLECTIVE = (*DOUBT[:3], *RECOVERY)
 
 
@@ -23,6 +24,7 @@ def _default_transitions() -> dict[str, dict[str, float]]:
 class MovesConfig:
     cues: str | None = None  # a cue table to use in place of the built-in one
     prompt_opens_thinking: bool | None = None  # unset: the prompt decides, else the tokenizer's chat template
+    thinking_tags: list[str] | None = None  # [opening, closing], for a model whose tags are not built in
     # from -> to -> weight. A positive weight marks part of a confusion cycle; a negative one earns a refund.
     transitions: dict[str, dict[str, float]] = field(default_factory=_default_transitions)
     settle_words: int = 50  # new words after which a doubt is over; a transition's weight fades to 0 over them
@@ -31,6 +33,14 @@ class MovesConfig:
     loop_words: int = 12  # a run of this many words said twice before, or twice as many said once, is a cycle
 
     def __post_init__(self) -> None:
+        if (tags := self.thinking_tags) is not None:
+            self.thinking_tags = tags = [tag.strip() for tag in tags]
+            fit = len(tags) == 2 and all(0 < len(tag.encode()) <= MAX_TAG_BYTES for tag in tags)
+            if not fit or tags[0] in tags[1] or tags[1] in tags[0]:
+                raise ConfigError(
+                    f"moves.thinking_tags is {tags}. Give an opening and a closing tag, as in ['<plan>', '</plan>']. "
+                    f"Each takes up to {MAX_TAG_BYTES} bytes, and neither may hold the other."
+                )
         for source, row in self.transitions.items():
             check_choice("a row of moves.transitions", source, CATEGORIES)
             for target, weight in row.items():

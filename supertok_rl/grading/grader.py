@@ -17,7 +17,15 @@ from supertok_rl.grading.answers import gold_answers, is_phrase, last_answer, pl
 from supertok_rl.grading.verifier import Verifier
 from supertok_rl.grading.workers import Pool
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import Style, answer_text, prompt_opening, split_thinking
+from supertok_rl.traces.thinking import (
+    Style,
+    Thinking,
+    answer_text,
+    prompt_opening,
+    split_thinking,
+    styles_of,
+    unknown_style,
+)
 
 _LOG = logging.getLogger("supertok_rl")
 _MOST_WORKERS = 8
@@ -86,8 +94,8 @@ class Grader:
     ) -> Pending:
         """Do the quick part of grading. `opened` comes from `prompt_opening`; unset, the prompt's text decides."""
         if opened is None:
-            opened = prompt_opening(prompt, None, self.config.moves.prompt_opens_thinking)
-        thinking = split_thinking(response, opened=opened)
+            opened = prompt_opening(prompt, None, self.config.moves)
+        thinking = self._thinking_of(response, opened)
         hopeless = self.gives_up(bool(truncated) or thinking.unfinished)
         if correct is not None:
             return WRONG if hopeless else self.given(correct)
@@ -129,8 +137,16 @@ class Grader:
             verdicts += self.settle([self._begin_trace(trace, tokenizer) for trace in batch])
         return [verdict.correct for verdict in verdicts]
 
+    def _thinking_of(self, response: str, opened: bool | Style) -> Thinking:
+        thinking = split_thinking(response, opened=opened, styles=styles_of(self.config.moves))
+        if thinking.opened or (unknown := unknown_style(response)) is None:
+            return thinking
+        guessed = split_thinking(response, styles=(unknown,))
+        wraps_the_answer = guessed.closed and not response[guessed.answer_start :].strip()
+        return thinking if wraps_the_answer else guessed
+
     def _begin_trace(self, trace: Trace, tokenizer: Any) -> Pending:
-        opened = prompt_opening(trace.prompt, tokenizer, self.config.moves.prompt_opens_thinking)
+        opened = prompt_opening(trace.prompt, tokenizer, self.config.moves)
         return self.begin(trace.response, trace.ground_truth, opened=opened, **details_of(trace))
 
     def _check(self, text: str, ground_truth: Any) -> Pending:

@@ -72,7 +72,7 @@ def annotate(trace: str | Trace, config: ConfigLike = None, *, prompt: str | Non
         raise InputError(f"annotate takes a response's text or a Trace, not {type(trace).__name__}. Decode ids first.")
     text, prompt = (trace, prompt) if isinstance(trace, str) else (trace.response, prompt or trace.prompt)
     settings = as_config(config).moves
-    opened = prompt_opening(prompt, None, settings.prompt_opens_thinking)
+    opened = prompt_opening(prompt, None, settings)
     return annotation_of(text, MoveReader(settings).read(text, opened))
 
 

@@ -22,7 +22,7 @@ NO_MOVE = -1
 MAX_CUE_WORDS = 8
 CUE_SLOTS = 1 << 15
 NO_CUE = 0xFFFF
-TAG_STATES = 320
+TAG_STATES = 768
 CHARACTERS = 1 << 16
 CUE_MIX = 0x01000193
 
@@ -64,7 +64,7 @@ STREAM = np.dtype(
         ("position", "i8"),  # bytes read
         ("words", "i8"),  # words read
         ("zone", "i8"),
-        ("style", "i8"),  # 1 + index into STYLES, or 0 while unknown
+        ("style", "i8"),  # 1 + index into the styles, or 0 while unknown
         ("opened_at", "i8"),  # past the opening tag
         ("closed_at", "i8"),  # start of the closing tag
         ("answer_at", "i8"),  # past it
@@ -98,6 +98,7 @@ TABLES = np.dtype(
         ("next_tag", "u2", TAG_STATES * 256),  # an automaton over all tags
         ("tag_length", "u1", TAG_STATES),
         ("tag_style", "i1", TAG_STATES),  # of a whole tag: + for an opening, - for a closing
+        ("tag_is_prose", "u1", TAG_STATES),
         ("cue_key", "u4", CUE_SLOTS),  # every ending of every cue, so that a match grows backwards from a word
         ("cue_anywhere", "u2", CUE_SLOTS),
         ("cue_opening", "u2", CUE_SLOTS),
@@ -147,7 +148,9 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
             word_start, stream.initial = character_start, code
             word_hash = (uint64(tables.folded[code]) + uint64(1)) * uint64(0xD6E8FEB86659FD93)
         if tables.tag_style[tag]:
-            _take_tag(stream, tables.tag_style[tag], position - tables.tag_length[tag], position)
+            _take_tag(
+                stream, tables.tag_style[tag], tables.tag_is_prose[tag], position - tables.tag_length[tag], position
+            )
             tag, word_kind, gap_length = uint64(0), 0, 0
     stream.position, stream.tag, stream.hash, stream.word_kind = position, tag, word_hash, word_kind
     stream.word_start, stream.gap_length, stream.bytes_due = word_start, gap_length, bytes_due
@@ -174,12 +177,12 @@ def _decode(stream: np.record, byte: int, bytes_due: int, position: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _take_tag(stream: np.record, style: int, start: int, end: int) -> None:
+def _take_tag(stream: np.record, style: int, is_prose: int, start: int, end: int) -> None:
     """The streaming form of `split_thinking`."""
     if stream.zone != ANSWER:
-        if style < 0 and (stream.style == 0 or stream.style == -style or style == -1):
+        if style < 0 and ((stream.style == 0 and not is_prose) or stream.style == -style or style == -1):
             stream.zone, stream.style, stream.closed_at, stream.answer_at = ANSWER, -style, start, end
-        elif style > 0 and (stream.zone == UNTAGGED or start <= LEADING_BYTES):
+        elif style > 0 and ((stream.zone == UNTAGGED and not is_prose) or start <= LEADING_BYTES):
             stream.zone, stream.style, stream.opened_at = THINKING, style, end
     stream.gap = PARAGRAPH
 

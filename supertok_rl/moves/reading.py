@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from supertok_rl.config.reward import CATEGORIES, MovesConfig
+from supertok_rl.config.reward import CATEGORIES, MAX_TAG_BYTES, MovesConfig
 from supertok_rl.errors import InputError
 from supertok_rl.moves import ledger, reader
 from supertok_rl.moves.tables import Record, load_tables, read_whole, text_bytes
-from supertok_rl.traces.thinking import STYLES, Style, Thinking
+from supertok_rl.traces.thinking import Style, Styles, Thinking, styles_of, unknown_style
 
 MAX_RESPONSE_BYTES = 64 << 20
 
@@ -79,7 +79,8 @@ class MoveReader:
     def __init__(self, settings: MovesConfig) -> None:
         # A copy may wake in a worker that has another working directory.
         self.settings = replace(settings, cues=str(Path(settings.cues).resolve())) if settings.cues else settings
-        self._tables = load_tables(settings.cues)
+        self._styles = styles_of(settings)
+        self._tables = load_tables(settings.cues, self._styles)
         self._rules = np.zeros(1, ledger.RULES)[0]
         for name in ("settle_words", "recovery_words", "relapse_words", "loop_words"):
             self._rules[name] = getattr(settings, name)
@@ -96,9 +97,11 @@ class MoveReader:
         if len(data) > MAX_RESPONSE_BYTES:
             raise InputError(f"A response is over {MAX_RESPONSE_BYTES >> 20} MiB, the limit. Split or shorten it.")
         stream, words = read_whole(self._tables, data, opened)
+        if stream["zone"] == reader.UNTAGGED:
+            unknown_style(data[:MAX_TAG_BYTES].tobytes().decode(errors="replace"))
         moves, tally = np.empty(len(words), ledger.MOVE), np.zeros(1, ledger.TALLY)[0]
         count = ledger.follow(self._rules, words, moves, tally)
-        return Reading(_thinking_of(stream, len(data) - 1), words, moves[:count], tally, self._rules)
+        return Reading(_thinking_of(stream, len(data) - 1, self._styles), words, moves[:count], tally, self._rules)
 
 
 def runs(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
@@ -106,9 +109,9 @@ def runs(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def _thinking_of(stream: Record, size: int) -> Thinking:
+def _thinking_of(stream: Record, size: int, styles: Styles) -> Thinking:
     zone, start, style = int(stream["zone"]), int(stream["opened_at"]), int(stream["style"])
-    known = STYLES[style - 1] if style else None
+    known = styles[style - 1] if style else None
     if zone == reader.ANSWER:
         return Thinking(start, int(stream["closed_at"]), int(stream["answer_at"]), True, True, known)
     opened = zone == reader.THINKING

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from supertok_rl.config.reward import CATEGORIES
 from supertok_rl.errors import ConfigError
 from supertok_rl.moves import reader
-from supertok_rl.traces.thinking import CLOSINGS, OPENINGS, STYLES, Style
+from supertok_rl.traces.thinking import STYLES, Style, Styles, closings_of, openings_of
 
 DEFAULT_CUES = Path(__file__).with_name("cues.tsv")
 MAX_CUE_ENDINGS = reader.CUE_SLOTS // 2
@@ -24,16 +24,17 @@ _HANGUL = (0xAC00, 0xD7A3)
 # Thai to Myanmar, kana, and Chinese characters.
 _UNSPACED = ((0xE00, 0x109F), (0x3040, 0x30FF), (0x3400, 0x9FFF), (0xF900, 0xFAFF))
 _CASED_BELOW = 0x590
+_STYLE_NUMBERS = {style.name: number for number, style in enumerate(STYLES, 1)}
 
 Record = Any  # one row of a structured array; numpy's own type for it has no fields
 
 
-def load_tables(cues: str | None = None) -> Record:
+def load_tables(cues: str | None = None, styles: Styles = STYLES) -> Record:
     """The tables for a cue file (`moves.cues`), or for the built-in one. Cached until the file changes."""
     if cues is None:
-        return _compile(DEFAULT_CUES, 0)
+        return _compile(DEFAULT_CUES, 0, styles)
     try:
-        return _compile(Path(cues).resolve(), Path(cues).stat().st_mtime_ns)
+        return _compile(Path(cues).resolve(), Path(cues).stat().st_mtime_ns, styles)
     except (OSError, UnicodeDecodeError) as error:
         raise ConfigError(f"moves.cues: cannot read {cues} as UTF-8 text: {error}") from None
 
@@ -46,7 +47,7 @@ def restart(streams: NDArray[np.void], slot: int, opened: bool | Style = False) 
     """Make one stream of a pool fresh. `opened` says that the prompt has opened the thinking, and in which style."""
     streams[slot : slot + 1].view(np.uint8).fill(0)
     streams["zone"][slot] = reader.THINKING if opened else reader.UNTAGGED
-    streams["style"][slot] = STYLES.index(opened) + 1 if isinstance(opened, Style) else 0
+    streams["style"][slot] = _number(opened) if isinstance(opened, Style) else 0
 
 
 def text_bytes(text: str) -> NDArray[np.uint8]:
@@ -65,10 +66,10 @@ def read_whole(
 
 
 @lru_cache(maxsize=8)
-def _compile(path: Path, _modified: int) -> Record:
+def _compile(path: Path, _modified: int, styles: Styles) -> Record:
     tables = np.zeros(1, reader.TABLES)[0]
     _add_characters(tables)
-    _add_tags(tables)
+    _add_tags(tables, styles)
     _add_cues(tables, path)
     return tables
 
@@ -84,11 +85,16 @@ def _add_characters(tables: Record) -> None:
     tables["folded"][:_CASED_BELOW] = [ord(chr(code).lower()[0]) for code in range(_CASED_BELOW)]
 
 
-def _add_tags(tables: Record) -> None:
+def _number(style: Style) -> int:
+    """Its place among the styles, from 1. The user's own comes last."""
+    return _STYLE_NUMBERS.get(style.name, len(STYLES) + 1)
+
+
+def _add_tags(tables: Record, styles: Styles) -> None:
     """An Aho-Corasick automaton: each state is the longest start of a tag that the bytes so far end with."""
-    styles = {tag.encode(): STYLES.index(style) + 1 for tag, style in OPENINGS.items()}
-    styles |= {tag.encode(): -STYLES.index(style) - 1 for tag, style in CLOSINGS.items()}
-    starts = sorted({tag[:length] for tag in styles for length in range(len(tag) + 1)})
+    numbers = {tag.encode(): _number(style) for tag, style in openings_of(styles).items()}
+    numbers |= {tag.encode(): -_number(style) for tag, style in closings_of(styles).items()}
+    starts = sorted({tag[:length] for tag in numbers for length in range(len(tag) + 1)})
     children: dict[bytes, list[int]] = {start: [] for start in starts}
     for state, start in enumerate(starts[1:], 1):
         children[start[:-1]].append(state)
@@ -97,7 +103,11 @@ def _add_tags(tables: Record) -> None:
     while waiting:
         state, fallback = waiting.popleft()
         following[state] = following[fallback]
-        tables["tag_length"][state], tables["tag_style"][state] = len(starts[state]), styles.get(starts[state], 0)
+        start, number = starts[state], numbers.get(starts[state], 0)
+        tables["tag_style"][state] = number
+        tables["tag_is_prose"][state] = number and styles[abs(number) - 1].is_prose
+        # "Here is" starts one tag and a great many sentences, whose words must be kept.
+        tables["tag_length"][state] = len(start) if number or not start[:1].isalpha() else 0
         for child in children[starts[state]]:
             waiting.append((child, following[state, starts[child][-1]]))
             following[state, starts[child][-1]] = child

@@ -19,7 +19,7 @@ from supertok_rl.pipeline import doctor_versions
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
-from supertok_rl.traces.thinking import split_thinking
+from supertok_rl.traces.thinking import split_thinking, styles_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 Level = Literal["ok", "warning", "error"]
@@ -184,7 +184,7 @@ class Doctor:
             if self._tokenizer is not None and trace.token_ids is not None:
                 self._tokenizer.trace_ids(trace)
             count += 1
-            thinking += split_thinking(trace.response, trace.prompt).opened
+            thinking += split_thinking(trace.response, trace.prompt, styles=styles_of(self._config.moves)).opened
             gradable += trace.correct is not None or bool(gold_answers(trace.ground_truth))
         total = count + sum(1 for _ in traces)
         yield (

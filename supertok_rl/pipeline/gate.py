@@ -18,6 +18,7 @@ from supertok_rl.progress import say
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
+from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def gate(
     refuse_inputs([out.with_name(f"{out.stem}-{label}.jsonl") for label in ("samples", "control-samples")], [traces])
     with writing(out, GATE, overwrite=True, inputs=[traces]) as file:
         held_out = _held_out(traces, config)
-        measures = _read_measures(str(model), str(control), held_out, config.gate.window) if held_out else {}
+        measures = _read_measures(str(model), str(control), held_out, config) if held_out else {}
         if config.gate.samples and (problems or held_out):
             measures |= _sampled_measures(str(model), str(control), problems, held_out, out, config)
         result = judge({name: value for name, value in measures.items() if value is not None}, config.gate)
@@ -168,12 +169,13 @@ def _held_out(traces: TraceSource, config: Config) -> list[Trace]:
     return sample_traces(by_problem.values(), config.gate.traces, config.seed)
 
 
-def _read_measures(model: str, control: str, traces: list[Trace], window: int) -> dict[str, Estimate | None]:
+def _read_measures(model: str, control: str, traces: list[Trace], config: Config) -> dict[str, Estimate | None]:
     from supertok_rl.policy.examples import ExampleMaker
     from supertok_rl.policy.model import context_length, load_settings
 
     context = context_length(load_settings(model))
-    examples = [example.abridged(window, context) for example in ExampleMaker(load_tokenizer(model)).make_all(traces)]
+    maker = ExampleMaker(load_tokenizer(model), styles_of(config.moves))
+    examples = [example.abridged(config.gate.window, context) for example in maker.make_all(traces)]
     ours, theirs = _fit(model, examples), _fit(control, examples)
     return {
         "bits_per_byte": estimate(np.divide, ours.bits, ours.bytes),
@@ -234,7 +236,8 @@ def _sampled_measures(
         return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
 
     ours, tokenizer = sample(model, "samples"), load_tokenizer(model)
-    steps, base_steps, leaked, answer_steps = per_problem(ours, [count_steps(trace, tokenizer) for trace in ours])
+    counts = [count_steps(trace, tokenizer, styles_of(config.moves)) for trace in ours]
+    steps, base_steps, leaked, answer_steps = per_problem(ours, counts)
     measures = {
         "sampled_savings": estimate(_savings, steps, base_steps),
         "sampled_leak": estimate(np.divide, leaked, answer_steps),

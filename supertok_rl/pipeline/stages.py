@@ -41,7 +41,7 @@ def plan(job: Job) -> list[Stage]:
     cues = config.moves.cues and contents(config.moves.cues)
 
     # Every stage takes the seed, reads files by the `traces` settings, and uses the base model or its tokenizer.
-    common = config.seed, config.traces, config.moves.prompt_opens_thinking, model
+    common = config.seed, config.traces, config.moves.prompt_opens_thinking, model, *(config.moves.thinking_tags or ())
     grading = config.reward.verifier, config.reward.pass_mark, config.reward.unfinished
     sampling = _but(config.generate, "samples", "early_stop", "batch_size", "gpus", "tensor_parallel", "gpu_memory")
     stopping = (config.stopping, config.moves, cues) if config.generate.early_stop else None

@@ -18,7 +18,7 @@ from supertok_rl.progress import say
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
-from supertok_rl.traces.thinking import Thinking, closes_thinking, opening_style, split_thinking
+from supertok_rl.traces.thinking import STYLES, Styles, Thinking, closes_thinking, opening_style, split_thinking
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import Ids, offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
@@ -73,8 +73,8 @@ class Example:
 class ExampleMaker:
     """Makes examples in base ids, and counts what was odd about the traces."""
 
-    def __init__(self, tokenizer: BaseTokenizer) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: BaseTokenizer, styles: Styles = STYLES) -> None:
+        self.tokenizer, self._styles = tokenizer, styles
         self.counts: Counter[str] = Counter()
         self._added = tuple(tokenizer.added_tokens)
         self._endings = {*tokenizer.eos_ids, tokenizer.pad_id}
@@ -86,13 +86,13 @@ class ExampleMaker:
         self.counts["read"] += 1
         prompt = self._prompt(trace)
         ids, ending = self._response(trace)
-        thinking = split_thinking(text := spelled(ids, self.tokenizer), prompt)
+        thinking = split_thinking(text := spelled(ids, self.tokenizer), prompt, styles=self._styles)
         if not text.strip():
             self.counts["empty"] += 1
             return None
         if (tagged := self._with_one_opening(text, thinking, prompt)) != text:
             ids = self.tokenizer.encode(tagged)
-        roles = roles_of(ids, self.tokenizer, prompt)
+        roles = roles_of(ids, self.tokenizer, prompt, self._styles)
         if trace.truncated or thinking.unfinished:
             self.counts["unfinished"] += 1
         elif ending is not None:
@@ -131,7 +131,7 @@ class ExampleMaker:
         """Traces come with and without the opening tag; this model's template decides who writes it."""
         if thinking.style is None:
             return text
-        if opening_style(prompt) is None:
+        if opening_style(prompt, self._styles) is None:
             tagged = text if thinking.start else f"{thinking.style.opening}\n{text.lstrip(chr(10))}"
         else:
             tagged = text[thinking.start :].lstrip("\n") if thinking.start else text
@@ -143,12 +143,12 @@ def spelled(ids: Ids, tokenizer: BaseTokenizer) -> str:
     return tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
 
 
-def roles_of(ids: Ids, tokenizer: BaseTokenizer, prompt: str) -> np.ndarray:
+def roles_of(ids: Ids, tokenizer: BaseTokenizer, prompt: str, styles: Styles) -> np.ndarray:
     """The part that each id of a response plays. With no tags it is all thinking, unless the prompt closed that."""
     text = spelled(ids, tokenizer)
-    thinking = split_thinking(text, prompt)
+    thinking = split_thinking(text, prompt, styles=styles)
     if not thinking.opened:
-        return np.full(len(ids), ANSWER if closes_thinking(prompt) else THINKING)
+        return np.full(len(ids), ANSWER if closes_thinking(prompt, styles) else THINKING)
     start, end, answer = (
         len(text[:offset].encode(errors="surrogateescape"))
         for offset in (thinking.start, thinking.end, thinking.answer_start)

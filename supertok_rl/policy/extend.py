@@ -29,6 +29,7 @@ from supertok_rl.policy.model import (
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
 from supertok_rl.progress import say, track
 from supertok_rl.traces.loading import TraceSource
+from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -60,7 +61,7 @@ def extend(
         settings.save_pretrained(folder)  # its model type decides the tokenizer's class
         write_tokenizer(folder, source, tokenizer, table)
         check_stock_tokenizer(folder, source, table)
-        maker = ExampleMaker(tokenizer)
+        maker = ExampleMaker(tokenizer, styles_of(config.moves))
         sample = sample_traces(training_traces(traces, config), config.extend.traces, config.seed)
         examples = list(maker.make_all(track(sample, "Encoding traces")))
         maker.report()

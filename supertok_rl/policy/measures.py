@@ -11,6 +11,7 @@ from supertok_rl.policy.examples import ANSWER, PROMPT, THINKING, Example, messa
 from supertok_rl.policy.model import Model
 from supertok_rl.policy.reading import predict
 from supertok_rl.traces.record import Trace
+from supertok_rl.traces.thinking import STYLES, Styles
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 
@@ -49,10 +50,10 @@ def measure_fit(model: Model, tokenizer: BaseTokenizer, examples: Sequence[Examp
     return Fit._make([*sums.numpy().T, in_response, in_thinking])
 
 
-def count_steps(sample: Trace, tokenizer: BaseTokenizer) -> tuple[int, int, int, int]:
+def count_steps(sample: Trace, tokenizer: BaseTokenizer, styles: Styles = STYLES) -> tuple[int, int, int, int]:
     """Steps of thinking, the base tokens that its text needs, supertokens in the answer, and steps of the answer."""
     ids = np.array(tokenizer.trace_ids(sample), np.int64)
-    roles = roles_of(ids, tokenizer, tokenizer.chat_prompt(messages_of(sample)))
+    roles = roles_of(ids, tokenizer, tokenizer.chat_prompt(messages_of(sample)), styles)
     thinking, answer = ids[roles == THINKING], ids[roles == ANSWER]
     # Encoded afresh: expanding would credit a policy that strings supertokens together in a wasteful way.
     base_steps = len(tokenizer.encode(tokenizer.decode(thinking)))

@@ -33,6 +33,7 @@ from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.split import draw_lot
+from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -102,7 +103,7 @@ def _examples(
     traces: TraceSource, tokenizer: BaseTokenizer, table: Supertokens | None, limit: int, config: Config
 ) -> tuple[list[Example], Counter[str]]:
     """Chosen by their base ids, so that a run and its control get the same traces in the same order."""
-    maker = ExampleMaker(tokenizer)
+    maker = ExampleMaker(tokenizer, styles_of(config.moves))
     counts = maker.counts
 
     def fitting(examples: Iterable[Example]) -> Iterator[Example]:

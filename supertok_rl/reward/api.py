@@ -19,7 +19,7 @@ from supertok_rl.reward.advantages import Scores, advantages
 from supertok_rl.reward.score import Bill, Score, correct_score
 from supertok_rl.reward.steps import StepCounter
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import prompt_opening
+from supertok_rl.traces.thinking import prompt_opening, styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import TokenizerLike, load_tokenizer
 
@@ -54,7 +54,7 @@ class Reward:
         self.vocab = self._table(vocab)
         self.grader = Grader(self.config, verifier, verifier_kwargs)
         self._reader = MoveReader(self.config.moves)
-        self._counter = StepCounter(self.tokenizer, self.vocab)
+        self._counter = StepCounter(self.tokenizer, self.vocab, styles_of(self.config.moves))
         self._seconds, self._lock = 0.0, threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,7 +149,7 @@ class Reward:
     def _bill(self, response: Any, prompt: Any = None, mask: Any = None, stopped: Any = False, **told: Any) -> _Billed:
         """`told` is the rest of `__call__`'s arguments, which are for the grader."""
         started, settings = time.perf_counter(), self.config.reward
-        opened = prompt_opening(prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
+        opened = prompt_opening(prompt, self.tokenizer, self.config.moves)
         spelt = self._counter.spell(response, mask, bool(stopped))
         reading = self._reader.read(spelt.data, opened)
         steps = self._counter.count(spelt, reading.thinking)

@@ -13,11 +13,9 @@ from supertok_rl.errors import InputError
 from supertok_rl.moves.reader import spell
 from supertok_rl.moves.reading import runs
 from supertok_rl.moves.tables import text_bytes
-from supertok_rl.traces.thinking import CLOSINGS, LEADING_BYTES, Thinking
+from supertok_rl.traces.thinking import LEADING_BYTES, Styles, Thinking, closings_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer
-
-_CLOSING_TAGS = tuple(tag.encode() for tag in CLOSINGS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +40,8 @@ class Steps:
 class StepCounter:
     """Steps are the emitted ids for an extended policy, the fewest-token parse under a `vocab`, else base ids."""
 
-    def __init__(self, tokenizer: BaseTokenizer, vocab: Supertokens | None) -> None:
+    def __init__(self, tokenizer: BaseTokenizer, vocab: Supertokens | None, styles: Styles) -> None:
+        self._closing_tags = tuple(tag.encode() for tag in closings_of(styles))
         self._tokenizer = tokenizer
         self._merging = vocab if tokenizer.supertokens is None else None
         self._token_bytes = tokenizer.token_bytes
@@ -107,8 +106,8 @@ class StepCounter:
         for first, end in pairwise(edges):
             piece = self._from_ids(ids[first:end]).data.tobytes()
             # A tool may quote the tag, so without a stop it closes nothing unless it stands alone.
-            may_close = own[first] or stopped or piece.strip() in _CLOSING_TAGS
-            if may_close and any(tag in piece for tag in _CLOSING_TAGS):
+            may_close = own[first] or stopped or piece.strip() in self._closing_tags
+            if may_close and any(tag in piece for tag in self._closing_tags):
                 own[first:end] = True
                 break
         else:

@@ -103,7 +103,12 @@ def _fingerprint(model: str, model_settings: Any, config: Config) -> str:
     sampling = {key: value for key, value in asdict(config.generate).items() if key not in _SCHEDULING_KEYS}
     stopping = None
     if config.generate.early_stop:
-        stopping = config.stopping, config.moves.prompt_opens_thinking, config.moves.cues
+        stopping = (
+            config.stopping,
+            config.moves.prompt_opens_thinking,
+            config.moves.cues,
+            *(config.moves.thinking_tags or ()),
+        )
         files += [Path(config.moves.cues)] if config.moves.cues and Path(config.moves.cues).is_file() else []
     versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     source = Path(model).resolve() if Path(model).is_dir() else (model, model_settings._commit_hash)
@@ -136,7 +141,7 @@ class _RowWriter:
                     trace.response,
                     problem.ground_truth,
                     prompt=problem.prompt,
-                    opened=prompt_opening(job.prompt_ids, self.tokenizer, self.config.moves.prompt_opens_thinking),
+                    opened=prompt_opening(job.prompt_ids, self.tokenizer, self.config.moves),
                     truncated=trace.truncated,
                     data_source=problem.benchmark,
                     extra_info=problem.extra_info,

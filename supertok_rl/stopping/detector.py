@@ -16,7 +16,7 @@ from supertok_rl.moves.tables import load_tables, new_streams, restart
 from supertok_rl.stopping.profile import Profile, profile
 from supertok_rl.stopping.staleness import NO_BUDGET, REASONS, WATCH, advance, rule_of
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import STYLES, Style, prompt_opening
+from supertok_rl.traces.thinking import Style, prompt_opening, styles_of
 from supertok_rl.vocab.token_bytes import Ids
 from supertok_rl.vocab.tokenizer import TokenizerLike, load_tokenizer
 
@@ -38,12 +38,13 @@ class Detector:
     def __init__(self, tokenizer: TokenizerLike, config: ConfigLike = None) -> None:
         self.tokenizer, self.config = load_tokenizer(tokenizer), as_config(config)
         self.settings = self.config.stopping
-        self._tables, self._rule = load_tables(self.config.moves.cues), rule_of(self.settings)
+        self._styles = styles_of(self.config.moves)
+        self._tables, self._rule = load_tables(self.config.moves.cues, self._styles), rule_of(self.settings)
         spelling = self.tokenizer.token_bytes
         is_eos = np.isin(np.arange(len(spelling)), list(self.tokenizer.eos_ids))
         self._spelling = spelling.blob, spelling.offsets, is_eos
         self._words = np.empty(reader.room_for(int(np.diff(spelling.offsets).max())), reader.WORD)
-        self._closing_lengths = np.zeros(1 + len(STYLES), np.int64)  # filled in once a stream has a budget
+        self._closing_lengths = np.zeros(1 + len(self._styles), np.int64)  # filled in once a stream has a budget
         self._streams, self._watches = new_streams(0), np.zeros(0, WATCH)
         self._free: list[int] = []
         self._lock = threading.Lock()
@@ -87,11 +88,11 @@ class Detector:
     @cached_property
     def _closings(self) -> list[list[int]]:
         """In the order that a watch's `closing` counts them."""
-        texts = [_WITHOUT_THINKING, *(style.closing_text for style in STYLES)]
+        texts = [_WITHOUT_THINKING, *(style.closing_text for style in self._styles)]
         return [self.tokenizer.encode(self.settings.closing_text or text) for text in texts]
 
     def _opening(self, prompt: str | Ids | None) -> bool | Style:
-        return prompt_opening(prompt, self.tokenizer, self.config.moves.prompt_opens_thinking)
+        return prompt_opening(prompt, self.tokenizer, self.config.moves)
 
     def _take_slot(self, opened: bool | Style, max_tokens: int | None) -> int:
         last_token = NO_BUDGET

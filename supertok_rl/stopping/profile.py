@@ -9,7 +9,7 @@ from supertok_rl.config import Config
 from supertok_rl.moves.tables import load_tables, read_whole, text_bytes
 from supertok_rl.stopping.staleness import LEVELS, REASONS, RECORD_HIGH, WATCH, level_of, record_highs, rule_of
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import Style, prompt_opening
+from supertok_rl.traces.thinking import Style, prompt_opening, styles_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,8 +50,8 @@ class Profile:
 def profile(trace: Trace, config: Config, opened: bool | Style | None = None) -> Profile:
     """`opened` says whether the prompt opened the thinking, for a caller that knows more than the trace shows."""
     data = text_bytes(trace.response)
-    opened = prompt_opening(trace.prompt, None, config.moves.prompt_opens_thinking) if opened is None else opened
-    stream, words = read_whole(load_tables(config.moves.cues), data, opened)
+    opened = prompt_opening(trace.prompt, None, config.moves) if opened is None else opened
+    stream, words = read_whole(load_tables(config.moves.cues, styles_of(config.moves)), data, opened)
     highs = np.empty(len(words), RECORD_HIGH)
     count = record_highs(rule_of(config.stopping), np.zeros(1, WATCH)[0], words, data, highs)
     thinking = data[: stream["closed_at"]] if stream["answer_at"] else data[:-1]

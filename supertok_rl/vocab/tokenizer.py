@@ -203,11 +203,16 @@ class BaseTokenizer:
         return self.encode(self.chat_prompt(messages, **variables))
 
     @cached_property
+    def sample_prompt(self) -> str:
+        """What the chat template makes of a question, which shows how it ends a prompt."""
+        return self.chat_prompt([{"role": "user", "content": "Hello"}])
+
+    @property
     def opens_thinking(self) -> bool:
         """Whether responses start inside the thinking, because the generation prompt opens it."""
-        from supertok_rl.traces.thinking import opens_thinking
+        from supertok_rl.traces.thinking import opening_style
 
-        return opens_thinking(self.chat_prompt([{"role": "user", "content": "Hello"}]))
+        return opening_style(self.sample_prompt) is not None
 
     @cached_property
     def spellings(self) -> dict[bytes, int]:

@@ -11,26 +11,27 @@ from support.reasoning import CUES, fresh, thinkings
 
 from supertok_rl import annotate
 from supertok_rl.config import Config
+from supertok_rl.config.reward import MovesConfig
 from supertok_rl.errors import InputError
 from supertok_rl.moves import reader, reading
 from supertok_rl.moves.reading import MoveReader
 from supertok_rl.moves.tables import load_tables, new_streams, read_whole, restart, text_bytes
 from supertok_rl.traces.thinking import (
-    CLOSINGS,
-    OPENINGS,
     STYLES,
     THINK,
     answer_text,
-    opens_thinking,
+    closings_of,
+    opening_style,
+    openings_of,
     prompt_opening,
     split_thinking,
 )
 
-TAGS = [*OPENINGS, *CLOSINGS]
+TAGS = [*openings_of(STYLES), *closings_of(STYLES)]
 PIECES = [*TAGS, *(tag[:-2] for tag in TAGS), *CUES, *"  \n\n.<a1é等😀\0\ud800", "等等，", "验证", "-" * 47, "7" * 31]
 odd_texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join)
 odd_bytes = st.lists(odd_texts.map(lambda text: text_bytes(text).tobytes()[:-1]) | st.binary(max_size=6), max_size=4)
-openings = st.sampled_from([False, False, True, *STYLES[:3]])
+openings = st.sampled_from([False, False, True, *STYLES[:3], STYLES[-1]])
 
 
 def words_of(text):
@@ -118,7 +119,8 @@ def test_a_response_past_the_limit_is_refused(monkeypatch):
 @pytest.mark.parametrize("style", STYLES, ids=lambda style: style.name)
 def test_each_style_is_found_with_its_opening_in_the_response_the_prompt_or_nowhere(style):
     rest = f"Wait, add them.{style.closing_text}4"
-    for text, prompt in ((style.opening + rest, None), (rest, f"Q{style.opening}\n"), (rest, None)):
+    nowhere = [] if style.is_prose else [(rest, None)]
+    for text, prompt in ((style.opening + rest, None), (rest, f"Q{style.opening}\n"), *nowhere):
         thinking = split_thinking(text, prompt)
         assert text[thinking.start : thinking.end].strip() == "Wait, add them."
         assert answer_text(text, thinking).strip() == "4"
@@ -134,9 +136,9 @@ def test_no_tags_is_finished_unless_the_prompt_opened_the_thinking():
     assert not split_thinking("4").unfinished
     assert split_thinking("4", "Q<think>\n").unfinished
     assert not split_thinking("4", "Q<think>\n\n</think>\n\n", opened=True).unfinished
-    assert not opens_thinking("Put your work in <think> tags.")
-    assert prompt_opening("Q<think>", setting=False) is False
-    assert prompt_opening("Q<think>", setting=True) is THINK
+    assert not opening_style("Put your work in <think> tags.")
+    assert prompt_opening("Q<think>", None, MovesConfig(prompt_opens_thinking=False)) is False
+    assert prompt_opening("Q<think>", None, MovesConfig(prompt_opens_thinking=True)) is THINK
 
 
 def test_thinking_that_opens_again_is_no_part_of_the_answer():

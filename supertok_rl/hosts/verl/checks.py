@@ -17,6 +17,7 @@ from supertok_rl.hosts.verl.settings import get
 from supertok_rl.progress import say
 
 if TYPE_CHECKING:
+    from supertok_rl.config import Config
     from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 _TRAINER = "trainer.v1.trainer_mode"
@@ -263,18 +264,18 @@ def model_findings(recipe: DictConfig) -> list[Finding]:
             "Use the model that `supertok extend` or `supertok sft` wrote."
         )
     if settings.uses_our_function(recipe) and not settings.uses_our_manager(recipe):
-        found += filter(None, [text_only_fault(tokenizer)])
+        found += filter(None, [text_only_fault(tokenizer, settings.our_settings(recipe))])
     lengths = [Finding("length", message) for message in capacity.length_faults(recipe)]
     return [Finding("tokenizer", message) for message in found] + lengths
 
 
-def text_only_fault(tokenizer: "BaseTokenizer") -> str | None:
+def text_only_fault(tokenizer: "BaseTokenizer", config: "Config") -> str | None:
     """Why a reward function, which verl gives text without special tokens, cannot score this model."""
-    from supertok_rl.traces.thinking import CLOSINGS
+    from supertok_rl.traces.thinking import closings_of, styles_of
 
     if tokenizer.supertokens is not None:
         unseen = "which supertokens it emitted"
-    elif any(tokenizer.added_tokens.get(tag) in tokenizer.special_ids for tag in CLOSINGS):
+    elif any(tokenizer.added_tokens.get(tag) in tokenizer.special_ids for tag in closings_of(styles_of(config.moves))):
         unseen = "where its thinking ends, since the tag is a special token"
     else:
         return None

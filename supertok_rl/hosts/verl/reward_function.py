@@ -36,7 +36,7 @@ def compute_score(
 def _build(tokenizer: str, vocab: str | None, config: ConfigLike) -> tuple[Reward, Reward]:
     """One for the answers that we grade, and one for those that only verl can."""
     ours = Reward(tokenizer, vocab, config)
-    if fault := text_only_fault(ours.tokenizer):
+    if fault := text_only_fault(ours.tokenizer, ours.config):
         raise ConfigError(fault)
     return ours, ours if ours.config.reward.verifier else Reward(tokenizer, vocab, config, verifier=_verls_scorer)
 
