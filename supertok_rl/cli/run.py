@@ -14,6 +14,9 @@ def command(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder. [default: runs/RECIPE]")] = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop once this stage has finished.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say which stages would run, and write nothing.")] = False,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Run every stage small, and project the full run's hours and disk.")
+    ] = False,
     config: options.ConfigFiles = None,
     overrides: options.Overrides = None,
     overwrite: Annotated[
@@ -21,8 +24,18 @@ def command(
     ] = False,
 ) -> None:
     """Run the whole pipeline into one folder. Repeat the command to resume."""
-    from supertok_rl.hosts.verl.recipe import load_recipe
-    from supertok_rl.pipeline.runner import run
+    from supertok_rl.hosts.verl.settings import require_verl
+
+    require_verl()
+    from supertok_rl.hosts.verl.recipe import cpu_notice, load_recipe
+    from supertok_rl.pipeline import runner
+    from supertok_rl.progress import say
 
     composed = load_recipe(recipe, verl_overrides or (), config or (), overrides or ())
-    run(composed, out or Path("runs", Path(recipe).stem), until=until, dry_run=dry_run, overwrite=overwrite)
+    if notice := cpu_notice(composed):
+        say(notice)
+    out = out or Path("runs", Path(recipe).stem)
+    if rehearse:
+        runner.rehearse(composed, out, until=until, dry_run=dry_run)
+    else:
+        runner.run(composed, out, until=until, dry_run=dry_run, overwrite=overwrite)

@@ -62,7 +62,7 @@ def command(
     if notice := cpu_notice(composed):
         say(notice)
     if dry_run:
-        launch.check(composed)
+        launch.check(composed, on_cluster=address is not None)
         print(OmegaConf.to_yaml(composed), end="")
     elif address is None:
         print(launch.train(composed, out, overwrite=overwrite))

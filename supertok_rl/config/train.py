@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from supertok_rl.config.checks import check_choice
 
 # Start-up checks that a user can know better than we do.
-WAIVABLE_CHECKS = ("normalized_shaping", "stacked_penalty", "ignored_key")
+WAIVABLE_CHECKS = ("normalized_shaping", "stacked_penalty", "ignored_key", "disk")
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -17,6 +17,7 @@ FORMAT = 1
 RECORD = "run.json"
 CONFIG = "config.yaml"
 SUPERSEDED = "superseded"
+REHEARSAL = "rehearsal"
 _LOCK = ".lock"
 
 
@@ -28,7 +29,8 @@ class Attempt:
     key: str  # a digest of its settings and inputs
     finished: bool = False
     seconds: float = 0.0
-    peak_memory_mb: int = 0  # of its largest process
+    peak_memory_mb: int = 0  # of all its processes together
+    work_seconds: dict[str, float] = field(default_factory=dict)  # the part of its time that grows with the job
 
 
 class RunFolder:
@@ -41,7 +43,7 @@ class RunFolder:
     def _read(self) -> None:
         record = self.path / RECORD
         if not record.exists():
-            if self.path.exists() and any(not entry.name.startswith(".") for entry in self.path.iterdir()):
+            if any(entry.name != REHEARSAL for entry in self.path.glob("[!.]*")):
                 raise InputError(f"{self.path} holds files but no {RECORD}, so it is not a run. Choose another --out.")
             return
         try:

@@ -9,16 +9,18 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from supertok_rl.config.loading import literal
 from supertok_rl.errors import ConfigError, SupertokError
-from supertok_rl.files import PathLike, write_text
+from supertok_rl.files import PathLike, remove, write_text
 from supertok_rl.files.results import refuse_inputs
-from supertok_rl.hosts.verl.settings import data_files, our_settings, put
+from supertok_rl.hosts.verl.folder import TrainFolder
+from supertok_rl.hosts.verl.settings import data_files
 from supertok_rl.pipeline.fingerprint import digest
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
-from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
 from supertok_rl.pipeline.outcome import describe_outcome
-from supertok_rl.pipeline.preflight import check_inputs
+from supertok_rl.pipeline.preflight import check_inputs, check_room
+from supertok_rl.pipeline.projection import PROJECTION_FILE, Projection
+from supertok_rl.pipeline.rehearsal import rehearsal_of
 from supertok_rl.pipeline.stages import Stage, plan
 from supertok_rl.pipeline.worker import run_apart
 from supertok_rl.progress import say
@@ -35,48 +37,74 @@ def run(
     """Run a recipe from `load_recipe` into the folder `out`."""
     job = make_job(recipe, Path(out).expanduser().resolve())
     check_inputs(job)
-    stages = plan(job)
+    if _run_stages(job, plan(job), until, dry_run, overwrite):
+        print(describe_outcome(job))
+
+
+def rehearse(recipe: DictConfig, out: PathLike, *, until: str | None = None, dry_run: bool = False) -> None:
+    """Run every stage small, in a folder within `out`, and project the full run. It resumes as a run does."""
+    job = make_job(recipe, Path(out).expanduser().resolve())
+    check_inputs(job)
+    RunFolder(job.folder)  # refuses a folder that the full run would refuse
+    small, stages = rehearsal_of(job)
+    projected = small.folder / PROJECTION_FILE
+    if not _run_stages(small, stages, until, dry_run, overwrite=True, afresh=projected):
+        return
+    if job.config.run.synthetic:
+        job = make_job(recipe, small.folder)  # its model and problems exist only there
+    remove(TrainFolder(small.folder / "train").checkpoints)  # most of its disk
+    print(Projection(job, small, RunFolder(small.folder).attempts).write())
+
+
+def _run_stages(
+    job: Job, stages: list[Stage], until: str | None, dry_run: bool, overwrite: bool, afresh: Path | None = None
+) -> bool:
+    """Returns whether all have finished. If the file `afresh` exists, all are redone, and it is deleted."""
     names = [stage.name for stage in stages]
     if until is not None and until not in names:
         raise ConfigError(f"--until {until}: the stages of this run are {', '.join(names)}.")
     wanted = stages[: names.index(until) + 1] if until else stages
     folder = RunFolder(job.folder)
+    redo_all = afresh is not None and afresh.exists()
     if dry_run:
-        outdated = _outdated(stages, folder)
+        outdated = stages if redo_all else _outdated(stages, folder)
+        check_room(job, [stage for stage in wanted if stage in outdated], folder)
         for stage in wanted:
             print(f"{stage.name:<12} {'run' if stage in outdated else 'finished':<9} {job.folder / stage.output}")
-        return
+        return False
 
     with folder.hold() as lock:
-        outdated = _outdated(stages, folder)
+        outdated = stages if redo_all else _outdated(stages, folder)
         refuse_inputs([job.folder / stage.output for stage in outdated], _outside_inputs(job))
+        check_room(job, [stage for stage in wanted if stage in outdated], folder)
         _begin_run(job, folder, outdated, overwrite)
+        if afresh is not None:
+            remove(afresh)
         for number, stage in enumerate(wanted, 1):
             heading = f"[{number}/{len(stages)}] {stage.name}"
-            if stage not in outdated:
+            if stage in outdated:
+                say(heading)
+                say(f"{heading}: finished in {_run_stage(job, stage, folder, lock, overwrite):.0f} s")
+            else:
                 say(f"{heading}: already finished")
-                continue
-            say(heading)
-            attempt = folder.begin(stage.name, stage_key(stage, folder), stage.output, overwrite)
-            started = time.monotonic()
-            try:
-                peak = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
-            except SupertokError as error:
-                raise SupertokError(f"Stage {stage.name} failed, and earlier stages are kept. {error}") from None
-            attempt.seconds, attempt.peak_memory_mb = round(time.monotonic() - started, 1), peak >> 20
-            attempt.finished = True
-            folder.save()
-            say(f"{heading}: finished in {attempt.seconds:.0f} s")
-        if wanted == stages:
-            print(describe_outcome(job))
+    return wanted == stages
+
+
+def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: bool) -> float:
+    attempt = folder.begin(stage.name, stage_key(stage, folder), stage.output, overwrite)
+    started = time.monotonic()
+    try:
+        peak, attempt.work_seconds = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
+    except SupertokError as error:
+        raise SupertokError(f"Stage {stage.name} failed, and earlier stages are kept. {error}") from None
+    attempt.seconds, attempt.peak_memory_mb = round(time.monotonic() - started, 1), peak >> 20
+    attempt.finished = True
+    folder.save()
+    return attempt.seconds
 
 
 def make_job(recipe: DictConfig, folder: Path) -> Job:
-    recipe = deepcopy(recipe)
-    if our_settings(recipe).run.synthetic:
-        for key, name in ((MODEL_KEY, "model"), (TRAIN_KEY, "train.jsonl"), (VAL_KEY, "test.jsonl")):
-            put(recipe, key, literal(folder / "testbed" / name))
-    return Job(recipe, folder)
+    return Job(deepcopy(recipe), folder).with_testbed()
 
 
 def stage_key(stage: Stage, folder: RunFolder) -> str:

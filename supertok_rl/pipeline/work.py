@@ -5,6 +5,7 @@ import sys
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from supertok_rl.config import Config
 from supertok_rl.config.loading import literal
@@ -13,7 +14,9 @@ from supertok_rl.hosts.verl.recipe import RECIPES
 from supertok_rl.hosts.verl.settings import put
 from supertok_rl.pipeline.folder import CONFIG
 from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
-from supertok_rl.traces.split import is_held_out
+
+if TYPE_CHECKING:
+    from supertok_rl.pipeline.gate import GateResult
 
 
 def build_testbed(job: Job, out: Path) -> None:
@@ -65,13 +68,21 @@ def _fine_tune(job: Job, model: str, out: Path, control: bool) -> None:
         raise SupertokError(f"SFT on {gpus} GPUs failed; its own message is above.")
 
 
-def check_gate(job: Job, out: Path) -> None:
+def measure_gate(job: Job, out: Path) -> None:
+    _gate(job, out)
+
+
+def _gate(job: Job, out: Path) -> "GateResult":
     from supertok_rl.pipeline.gate import gate
 
-    config = job.config
     # Not the validation problems: they are what the run reports, so they must not decide whether it goes on.
-    unseen = [p for p in job.problems(TRAIN_KEY) if is_held_out(p.problem_id, config.sft.held_out, config.seed)]
-    result = gate(job.folder / "sft", job.folder / "control", job.traces, unseen or None, out, config)
+    return gate(
+        job.folder / "sft", job.folder / "control", job.traces, job.held_out_problems() or None, out, job.config
+    )
+
+
+def check_gate(job: Job, out: Path) -> None:
+    result = _gate(job, out)
     if not result.passed:
         reasons = "".join(f"\n  - {failure}" for failure in result.failures)
         raise SupertokError(f"SFT has damaged the policy, so GRPO was not started. {out} has the measures.{reasons}")

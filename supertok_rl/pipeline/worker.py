@@ -7,16 +7,18 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+import orjson
 import psutil
 
 from supertok_rl.errors import SupertokError
 from supertok_rl.hosts.verl.processes import end_session, end_with_launcher
+from supertok_rl.progress import SECONDS_SPENT
 
 _SECONDS_BETWEEN_SAMPLES = 1.0
 
 
-def run_apart(work: Callable[[], None], lock: int) -> int:
-    """Return the peak memory in bytes of all the processes that `work` used. It inherits the descriptor `lock`."""
+def run_apart(work: Callable[[], None], lock: int) -> tuple[int, dict[str, float]]:
+    """Return the peak memory in bytes of all its processes, and its `SECONDS_SPENT`. It inherits `lock`."""
     message_in, message_out = os.pipe()
     command = [sys.executable, "-P", "-m", __name__, str(message_out)]
     with (
@@ -38,7 +40,7 @@ def run_apart(work: Callable[[], None], lock: int) -> int:
         if child.returncode:
             killed = f"It was killed by signal {-child.returncode}; was the machine out of memory?"
             raise SupertokError(messages.read() or (killed if child.returncode < 0 else "Its traceback is above."))
-    return peak
+        return peak, orjson.loads(messages.read())
 
 
 def _memory_below(pid: int) -> int:
@@ -62,6 +64,7 @@ def _serve(message_out: int) -> None:
     except (SupertokError, OSError) as error:
         os.write(message_out, str(error).encode(errors="replace")[:4000])  # more could fill the pipe, and block
         sys.exit(1)
+    os.write(message_out, orjson.dumps(SECONDS_SPENT))
 
 
 if __name__ == "__main__":

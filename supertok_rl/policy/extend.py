@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.config.policy import ExtendConfig
 from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_json
 from supertok_rl.files.kinds import EXTENDED_MODEL
@@ -27,7 +28,7 @@ from supertok_rl.policy.model import (
     untie,
 )
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
-from supertok_rl.progress import say, track
+from supertok_rl.progress import say, timed, track
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
@@ -102,9 +103,16 @@ def add_mean_rows(model: Model, table: Supertokens) -> None:
         matrix[table.first_id : needed] = torch.stack(means).to(matrix.dtype)
 
 
+def budgets(settings: ExtendConfig, table_size: float) -> tuple[int, int]:
+    """How many snippets show each supertoken to its input row, and how many positions the output rows are fitted on."""
+    multiple = _GPU_MULTIPLE if torch.cuda.is_available() else 1
+    head_tokens = min(round(multiple * _HEAD_TOKENS * table_size**0.5), _MOST_HEAD_TOKENS)
+    return settings.contexts or _CONTEXTS * multiple, settings.head_tokens or head_tokens
+
+
 def _distill(model: Model, table: Supertokens, examples: Sequence[Example], config: Config) -> dict[str, Any]:
-    settings, multiple = config.extend, _GPU_MULTIPLE if torch.cuda.is_available() else 1
-    contexts = settings.contexts or _CONTEXTS * multiple
+    settings = config.extend
+    contexts, head_tokens = budgets(settings, len(table))
     snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed % 2**32))
     if not snippets:
         raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
@@ -112,12 +120,13 @@ def _distill(model: Model, table: Supertokens, examples: Sequence[Example], conf
     unseen = len(table) - int((steps >= table.first_id).sum())
     if unseen:
         say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
-    distill_input_rows(model, table, snippets, settings)
+    with timed("input rows"):
+        distill_input_rows(model, table, snippets, settings)
 
-    budget = settings.head_tokens or min(round(multiple * _HEAD_TOKENS * len(table) ** 0.5), _MOST_HEAD_TOKENS)
     excerpts = (example.abridged(settings.window, context_length(model.config)).merged(table) for example in examples)
-    seen = observe(model, table, _up_to(budget, excerpts))
-    fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)
+    with timed("output rows"):
+        seen = observe(model, table, _up_to(head_tokens, excerpts))
+        fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)
     return {"snippets": len(snippets), "unseen_supertokens": unseen, "head_tokens": len(seen.states)}
 
 

@@ -1,6 +1,7 @@
 """Trains a student with transformers' Trainer, on one process or under `accelerate launch`."""
 
 import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -78,7 +79,8 @@ def train(
     collate = partial(_collate, usual_tokens=usual_tokens)
     trainer = _Trainer(student, arguments, collate, examples)
     trainer.remove_callback(PrinterCallback)  # it writes to stdout
-    trainer.add_callback(_Watcher(checkpoints, trainer.accelerator))
+    watcher = _Watcher(checkpoints, trainer.accelerator)
+    trainer.add_callback(watcher)
 
     resumed = checkpoints.latest()
     if resumed and arguments.should_save:
@@ -92,7 +94,8 @@ def train(
         if arguments.should_save:
             trained[name] = whole.detach().cpu()
     losses = [{"step": row["step"], "loss": row["loss"]} for row in trainer.state.log_history if "loss" in row]
-    return trained, {"steps": trainer.state.global_step, "resumed_from": resumed and resumed.name, "losses": losses}
+    progress = {"steps": trainer.state.global_step, "step_seconds": watcher.step_seconds}
+    return trained, progress | {"resumed_from": resumed and resumed.name, "losses": losses}
 
 
 def _collate(examples: Sequence[Example], usual_tokens: float) -> dict[str, Any]:
@@ -158,13 +161,16 @@ class _Watcher(TrainerCallback):
     def __init__(self, checkpoints: Checkpoints, accelerator: Any) -> None:
         self.checkpoints, self.accelerator = checkpoints, accelerator
         self.throttle = Throttle()
+        self.step_began = self.step_seconds = 0.0  # of the latest step
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         """Clip spikes only. A fixed norm would scale long traces down and leave short ones as they are."""
+        self.step_began = time.monotonic()
         norms = [row["grad_norm"] for row in state.log_history[-20:] if "grad_norm" in row]
         args.max_grad_norm = _SPIKE * median(norms) if len(norms) >= 3 else _NO_CLIPPING
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.step_seconds = time.monotonic() - self.step_began
         control.should_save &= state.global_step < state.max_steps  # the result itself is about to be written
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:

@@ -1,7 +1,10 @@
 """Which engine samples, and the environment that vLLM is started in. Nothing heavy is imported."""
 
 import os
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -18,10 +21,20 @@ PRIVATE_VLLM = {
 }
 
 
-def choose_engine(settings: GenerateConfig, has_gpu: bool) -> str:
+def has_gpu() -> bool:
+    """Asks the vendors' tools, which answer sooner than torch can be imported."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return False
+    return any(Path("/dev").glob("nvidia[0-9]*")) or any(
+        shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
+        for command in (["nvidia-smi", "-L"], ["rocm-smi", "--showid"], ["npu-smi", "info"])
+    )
+
+
+def choose_engine(settings: GenerateConfig, on_gpu: bool) -> str:
     engine = settings.engine
     if engine == "auto":
-        engine = "vllm" if find_spec("vllm") and (has_gpu or _vllm_has_another_platform()) else "transformers"
+        engine = "vllm" if find_spec("vllm") and (on_gpu or _vllm_has_another_platform()) else "transformers"
     if engine == "vllm":
         require_extra("gpu")
     elif settings.tensor_parallel > 1:

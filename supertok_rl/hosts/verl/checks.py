@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import version
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import yaml
@@ -15,6 +16,7 @@ from supertok_rl.hosts.verl import capacity, names, settings
 from supertok_rl.hosts.verl.function_probe import function_fault
 from supertok_rl.hosts.verl.settings import get
 from supertok_rl.progress import say
+from supertok_rl.sampling.engines import has_gpu
 
 if TYPE_CHECKING:
     from supertok_rl.config import Config
@@ -67,6 +69,8 @@ def machine_findings(recipe: DictConfig) -> list[Finding]:
     found = [Finding("attention", message) for message in capacity.attention_faults(recipe)]
     if not found and capacity.lacks_flash_attention(recipe):
         found.append(Finding("attention", capacity.SDPA_NOTICE, fatal=False))
+    if settings.rollout_engine(recipe) == "vllm" and has_gpu() and find_spec("vllm") is None:
+        found.append(Finding("engine", "Rollouts need vLLM, which is not installed. Run: pip install '.[verl,gpu]'"))
     return found + list(_reward_function(recipe))
 
 

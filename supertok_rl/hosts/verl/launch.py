@@ -20,6 +20,7 @@ from supertok_rl.hosts.verl import capacity, checks, names, settings
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.problems import Part, training_data
 from supertok_rl.hosts.verl.processes import end_session
+from supertok_rl.hosts.verl.schedule import Schedule, check_disk, count_parameters
 from supertok_rl.hosts.verl.settings import get, put
 from supertok_rl.progress import Throttle, say
 from supertok_rl.reward.metrics import METRIC_PREFIX
@@ -75,6 +76,8 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
             return folder.model
         if step and earlier:
             _check_resume(folder, step, earlier, record)
+        schedule = Schedule.of(recipe, sum(len(part.table) for part in training), done=step)
+        check_disk(recipe, folder.path, schedule.checkpoint_bytes(count_parameters(recipe)))
         write_json(folder.record, record)
         folder.gather_metrics(up_to=step if step else -1)
         remove(folder.fresh_metrics)
@@ -96,9 +99,10 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
     return folder.model
 
 
-def check(recipe: DictConfig) -> tuple[list[Part], list[Part]]:
+def check(recipe: DictConfig, on_cluster: bool = False) -> tuple[list[Part], list[Part]]:
     """Refuse what cannot be trained and exported. Returns the training and validation problems."""
-    checks.enforce(checks.config_findings(recipe) + checks.machine_findings(recipe) + checks.model_findings(recipe))
+    of_machine = [] if on_cluster else checks.machine_findings(recipe)  # a Ray job checks its own
+    checks.enforce(checks.config_findings(recipe) + of_machine + checks.model_findings(recipe))
     for warning in capacity.context_warnings(recipe):
         say(f"supertok: warning: {warning}")
     if get(recipe, "actor_rollout_ref.model.lora_rank") or get(recipe, "actor_rollout_ref.model.lora_adapter_path"):

@@ -17,7 +17,7 @@ from supertok_rl.files import PathLike
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY, lacks_flash_attention
 from supertok_rl.hosts.verl.checks import config_findings, enforce
 from supertok_rl.hosts.verl.settings import get, our_settings, put, rollout_engine, runs_on_cpu, verl_configs
-from supertok_rl.sampling.engines import choose_engine
+from supertok_rl.sampling.engines import choose_engine, has_gpu
 from supertok_rl.sampling.local_ray import cluster_address
 
 RECIPES = Path(__file__).parents[2] / "recipes"
@@ -61,7 +61,7 @@ def load_recipe(
     elsewhere = on_cluster or cluster_address() is not None
     wants_cpu = config.train.device == "cpu" or (config.train.device == "auto" and not elsewhere and not has_gpu())
     if wants_cpu and not runs_on_cpu(composed):
-        on_vllm = rollout_engine(composed) == "vllm" and choose_engine(config.generate, has_gpu=False) == "vllm"
+        on_vllm = rollout_engine(composed) == "vllm" and choose_engine(config.generate, on_gpu=False) == "vllm"
         keep = {override.lstrip("+~").partition("=")[0] for override in theirs}
         _move_to_cpu(composed, ["cpu", "cpu_vllm"] if on_vllm else ["cpu"], keep)
     if not on_cluster and lacks_flash_attention(composed) and get(composed, ATTENTION_KEY) is None:
@@ -83,16 +83,6 @@ def set_inputs(
     for key, files in (("data.train_files", problems), ("data.val_files", validation)):
         if files:
             put(recipe, key, literal(list(files)))
-
-
-def has_gpu() -> bool:
-    """Asks the vendors' tools, which answer sooner than torch can be imported."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return False
-    return any(Path("/dev").glob("nvidia[0-9]*")) or any(
-        shutil.which(command[0]) and subprocess.run(command, capture_output=True).returncode == 0
-        for command in (["nvidia-smi", "-L"], ["rocm-smi", "--showid"], ["npu-smi", "info"])
-    )
 
 
 def _find(recipe: PathLike) -> Path:
