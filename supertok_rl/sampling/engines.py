@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 from supertok_rl.config.stopping import GenerateConfig
 from supertok_rl.errors import ConfigError, require_extra

@@ -1,5 +1,6 @@
 """Sampling on vLLM's asynchronous engine."""
 
+import logging
 from collections.abc import AsyncGenerator, Collection
 from functools import partial
 from typing import Any
@@ -36,6 +37,7 @@ class VllmEngine:
                 "lower generate.max_tokens or raise generate.tensor_parallel. If it found no device, set "
                 "generate.engine=transformers."
             ) from None
+        logging.getLogger(AsyncLLM.__module__).addFilter(_says_more_than_that_it_died)
         await engine.collective_rpc("ban_ids_from", args=(vocab_size,))
         return cls(engine, eos_ids)
 
@@ -57,6 +59,11 @@ class VllmEngine:
 
     def close(self) -> None:
         self._engine.shutdown()
+
+
+def _says_more_than_that_it_died(record: logging.LogRecord) -> bool:
+    """vLLM logs a traceback of its own client for a dead engine, which would bury the cause that the engine logs."""
+    return not (record.exc_info and isinstance(record.exc_info[1], EngineDeadError))
 
 
 def engine_arguments(model: str, settings: GenerateConfig, longest_sequence: int) -> AsyncEngineArgs:

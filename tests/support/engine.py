@@ -22,7 +22,7 @@ def tokens_computed(meter):
 
 
 def build_rambler(folder, ends=False):
-    """A random model whose thinking never repeats. It closes or ends about once in 200 tokens if it `ends`, or never."""
+    """A random model whose thinking never repeats. It closes or ends once in 200 tokens if it `ends`, or never."""
     import torch
     from support.tiny import build_tiny_model
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -1,6 +1,9 @@
 """Waiting for what other processes do."""
 
 import time
+from contextlib import suppress
+
+import psutil
 
 import psutil
 
@@ -17,3 +20,9 @@ def is_gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

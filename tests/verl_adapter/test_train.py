@@ -14,7 +14,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.verl_host import metrics_of, small
-from support.waiting import wait_until
+from support.waiting import is_alive, wait_until
 
 from supertok_rl.reward.score import FIELDS
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -194,9 +194,3 @@ def test_a_run_survives_sigkill_and_ctrl_c_and_leaves_no_process(start, supertok
     assert metrics[1] == before[1] and max(metrics) == last
     assert 0 < metrics[last]["critic/score/max"] < 1 and "supertok/acc" not in metrics[last]
     assert load_tokenizer(out / "model").supertokens == load_tokenizer(policy).supertokens
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False

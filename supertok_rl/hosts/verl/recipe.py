@@ -1,8 +1,5 @@
 """Composes a recipe, or a user's plain verl config, over verl's own, without importing verl."""
 
-import os
-import shutil
-import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
