@@ -25,5 +25,8 @@ $(VENV)/has-verl: pyproject.toml constraints.txt
 # The tests run vLLM's engine and OpenRLHF's classes on the CPU, which needs their wheels but not their CUDA stacks.
 $(VENV)/has-dev: $(VENV)/has-verl $(wildcard tests/engine/*.txt)
 	$(INSTALL) --editable '.[verl,trl,dev]' --requirement tests/engine/imports.txt
+	for release in 0.5.0 0.7.1; do \
+		$(BIN)/python -m pip install --no-deps --upgrade --target $(VENV)/old-verl/$$release verl==$$release || exit; \
+	done
 	$(INSTALL) --no-deps openrlhf --requirement tests/engine/without-dependencies.txt --editable tests/engine
 	touch $@

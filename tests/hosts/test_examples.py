@@ -59,8 +59,7 @@ def test_mine_supertokens(run):
 
 
 def test_trl_grpo(run):
-    with patch("trl.import_utils.is_vllm_available", return_value=False):
-        assert run("trl_grpo").count("'supertok/steps'") == 2
+    assert run("trl_grpo").count("'supertok/steps'") == 2
 
 
 def test_make_easy_sums(run, repo, supertok):

@@ -1,8 +1,8 @@
 """Tries a `custom_reward_function` as verl would load it, in a child process and without importing verl."""
 
 import importlib
+import importlib.util
 import os
-import runpy
 import subprocess
 import sys
 
@@ -24,11 +24,15 @@ def function_fault(path: str, name: str) -> str | None:
 
 def _load(path: str, name: str) -> None:
     if path.startswith("pkg://"):
-        names = vars(importlib.import_module(path.removeprefix("pkg://").replace("/", ".")))
+        module = importlib.import_module(path.removeprefix("pkg://").replace("/", "."))
     else:
-        names = runpy.run_path(path.removeprefix("file://"), run_name="custom_module")
-    if not callable(names.get(name)):
-        functions = [key for key, value in names.items() if callable(value) and not key.startswith("_")]
+        spec = importlib.util.spec_from_file_location("custom_module", path.removeprefix("file://"))
+        if spec is None or spec.loader is None:
+            sys.exit("that is no .py file, and a module is named as pkg://package.module")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    if not callable(getattr(module, name, None)):
+        functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
         sys.exit(f"it has no such function, only: {', '.join(functions) or 'none'}")
 
 
