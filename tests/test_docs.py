@@ -11,11 +11,11 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import tomllib
 import typer
 from support.tiny import build_tiny_model
 
@@ -31,7 +31,6 @@ KINDS = {"bash", "python", "bash gpu", "bash setup", "yaml", "yaml verl", "text"
 
 RUN_BLOCKS = """
 import json, subprocess, sys
-sys.modules["vllm"] = None  # the tests' vLLM lacks what TRL would import from it
 scope = {"__name__": "__main__"}
 for kind, code in json.load(sys.stdin):
     exec(code, scope) if kind == "python" else subprocess.run(["bash", "-euc", code], check=True)

@@ -1,6 +1,6 @@
 """Digests that change when a stage's settings or input files do."""
 
-from hashlib import blake2b, file_digest
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -24,5 +24,4 @@ def contents(source: str | Path) -> Any:
         return str(source)
     if (stat := path.stat()).st_size > _LARGEST_READ:
         return stat.st_size, stat.st_mtime_ns
-    with path.open("rb") as file:
-        return file_digest(file, "blake2b").hexdigest()
+    return blake2b(path.read_bytes()).hexdigest()

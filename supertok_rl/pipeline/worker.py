@@ -20,7 +20,8 @@ _SECONDS_BETWEEN_SAMPLES = 1.0
 def run_apart(work: Callable[[], None], lock: int) -> tuple[int, dict[str, float]]:
     """Return the peak memory in bytes of all its processes, and its `SECONDS_SPENT`. It inherits `lock`."""
     message_in, message_out = os.pipe()
-    command = [sys.executable, "-P", "-m", __name__, str(message_out)]
+    ignoring_this_folder = ["-P"] if sys.version_info >= (3, 11) else []  # a user's files must not shadow modules
+    command = [sys.executable, *ignoring_this_folder, "-m", __name__, str(message_out)]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=(lock, message_out), start_new_session=True) as child,
         os.fdopen(message_in, encoding="utf-8") as messages,

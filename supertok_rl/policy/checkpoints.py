@@ -27,7 +27,7 @@ def run_identity(model: Model, examples: Sequence[Example], config: Config, layo
     for example in examples:
         digest.update(example.ids.tobytes() + example.roles.tobytes())
     for parameter in model.parameters():
-        digest.update(zlib.crc32(parameter.detach().contiguous().view(-1).view(torch.uint8).numpy()).to_bytes(4))
+        digest.update(zlib.crc32(parameter.detach().contiguous().view(-1).view(torch.uint8).numpy()).to_bytes(4, "big"))
     return digest.hexdigest()
 
 

@@ -94,7 +94,7 @@ def _plan(
 
 
 def _digest(value: Any) -> int:
-    return int.from_bytes(blake2b(orjson.dumps(value, default=str), digest_size=8).digest()) >> 1
+    return int.from_bytes(blake2b(orjson.dumps(value, default=str), digest_size=8).digest(), "big") >> 1
 
 
 def _fingerprint(model: str, model_settings: Any, config: Config) -> str:

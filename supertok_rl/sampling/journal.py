@@ -3,7 +3,6 @@
 import os
 from glob import escape
 from pathlib import Path
-from typing import Self
 
 import orjson
 
@@ -23,7 +22,7 @@ class Journal:
         if not self._offsets and len(list(out.parent.glob(self._pattern))) > 1:
             say(f"An unfinished run for {out} had another model or other settings, so this one starts afresh.")
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Journal":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

@@ -5,7 +5,7 @@ from hashlib import blake2b
 
 def draw_lot(group: str, seed: int = 0, detail: bytes = b"") -> int:
     """64 random bits that depend on the arguments alone, so order, sharding and other problems do not move them."""
-    return int.from_bytes(blake2b(f"{seed}:{group}".encode(errors="replace") + detail, digest_size=8).digest())
+    return int.from_bytes(blake2b(f"{seed}:{group}".encode(errors="replace") + detail, digest_size=8).digest(), "big")
 
 
 def is_held_out(group: str, share: float, seed: int = 0) -> bool:

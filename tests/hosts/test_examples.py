@@ -2,7 +2,6 @@
 
 import runpy
 import sys
-from unittest.mock import patch
 
 import pytest
 

@@ -5,8 +5,6 @@ from contextlib import suppress
 
 import psutil
 
-import psutil
-
 
 def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds

@@ -21,7 +21,11 @@ ON_GPU = "supertok.train.device=gpu"
 def checked(supertok, base_model, problems, tmp_path, monkeypatch):
     """What each of the three says. They must agree on whether to refuse."""
     monkeypatch.chdir(tmp_path)
-    inputs = [f"actor_rollout_ref.model.path={base_model}", f"data.train_files={problems}", f"data.val_files={problems}"]
+    inputs = [
+        f"actor_rollout_ref.model.path={base_model}",
+        f"data.train_files={problems}",
+        f"data.val_files={problems}",
+    ]
 
     def check(*overrides, verbs=(["doctor"], ["train", "--dry-run"], ["run", "--dry-run"])):
         results = [supertok(verb, "grpo", *options, *inputs, *SMALL, *overrides) for verb, *options in verbs]

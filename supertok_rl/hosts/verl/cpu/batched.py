@@ -63,8 +63,8 @@ class BatchedRollouts:
 
     def __init__(self, config: DictConfig) -> None:
         self._rollout, self._client = config.actor_rollout_ref.rollout, _LockstepClient()
-        self._runner = asyncio.Runner()
-        self._runner.run(self._build(config))
+        self._event_loop = asyncio.new_event_loop()
+        self._event_loop.run_until_complete(self._build(config))
 
     async def _build(self, config: DictConfig) -> None:
         """Inside the event loop, which verl's parts take hold of as they are built."""
@@ -93,7 +93,7 @@ class BatchedRollouts:
             self._client.unfinished = len(samples)
             return await asyncio.gather(*(self._roll_out(problem, params) for _, problem in samples))
 
-        rows = self._runner.run(roll_out_all())
+        rows = self._event_loop.run_until_complete(roll_out_all())
         partition = "val" if validating else "train"
         fields = tensordict_utils.get_tensordict({key: _column([row[key] for row in rows]) for key in rows[0]})
         tags = [_tag(row, step) for row in rows]

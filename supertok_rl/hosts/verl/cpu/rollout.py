@@ -73,7 +73,7 @@ class Server:
         """A group's set of responses then depends on the seed and the step, and not on the order of arrival."""
         prompt = blake2b(repr((self._rollout.seed, self._version, prompt_ids)).encode(), digest_size=7).digest()
         self._times_asked[prompt] += 1
-        return int.from_bytes(blake2b(b"%d" % self._times_asked[prompt], key=prompt, digest_size=7).digest())
+        return int.from_bytes(blake2b(b"%d" % self._times_asked[prompt], key=prompt, digest_size=7).digest(), "big")
 
     async def abort_all_requests(self, reject_request: bool = False) -> None:
         """A batch is sampled in one go, so there is nothing to cut short; later requests wait for the new weights."""
