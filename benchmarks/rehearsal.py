@@ -10,6 +10,8 @@ from pathlib import Path
 
 from support.engine import on_vllm, supertok_command
 
+from supertok_rl.files import write_jsonl
+
 RECIPE = [
     "grpo",
     "actor_rollout_ref.model.path=HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -33,7 +35,9 @@ RECIPE = [
 
 def main(folder):
     folder.mkdir()
-    subprocess.run([sys.executable, Path(__file__).parents[1] / "examples/make_easy_sums.py"], cwd=folder, check=True)
+    sums = [{"problem": f"What is {a} + {b}?", "answer": a + b} for a in range(1, 12) for b in range(1, 12)]
+    write_jsonl(folder / "sums-test.jsonl", sums[::5])
+    write_jsonl(folder / "sums-train.jsonl", [row for index, row in enumerate(sums) if index % 5])
     for options in (["--rehearse"], []):
         command = supertok_command("run", *RECIPE, "--out", "run", *options)
         subprocess.run(command, cwd=folder, env=on_vllm(), check=True)
