@@ -2,7 +2,7 @@
 #   accelerate launch --config_file recipes/accelerate_fsdp.yaml --num_processes 8 -m supertok_rl sft ...
 compute_environment: LOCAL_MACHINE
 distributed_type: FSDP
-mixed_precision: bf16
+mixed_precision: "no" # sft.bf16 turns it on; set here, it could not be turned off
 num_machines: 1
 num_processes: 8
 machine_rank: 0

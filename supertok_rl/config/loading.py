@@ -13,6 +13,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
+from supertok_rl.config.chat import recipe_chat
 from supertok_rl.config.schema import Config
 from supertok_rl.errors import ConfigError
 from supertok_rl.files import PathLike
@@ -65,10 +66,11 @@ def config_layers(sources: Iterable[ConfigLike], overrides: Iterable[str]) -> li
     for source in sources:
         if isinstance(source, str | os.PathLike):
             settings = read_yaml(source)
-            # A recipe serves as a config file too: ours is its `supertok:` block.
-            layers.append(
-                (str(source), _resolved(settings, str(source), "supertok") if "supertok" in settings else settings)
-            )
+            if "supertok" in settings:  # a recipe serves too: its `supertok:` block, and verl's keys for the prompt
+                layers.append((str(source), _resolved(settings, str(source), "supertok")))
+                layers.append((str(source), {"chat": literal(recipe_chat(settings))}))
+            else:
+                layers.append((str(source), settings))
         elif isinstance(source, DictConfig):
             layers.append(("config", _resolved(source, "config")))
         elif source is not None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from supertok_rl.config.analysis import AnalysisConfig
+from supertok_rl.config.chat import ChatConfig
 from supertok_rl.config.mining import MiningConfig
 from supertok_rl.config.policy import ExtendConfig, GateConfig, SftConfig
 from supertok_rl.config.reward import MovesConfig, RewardConfig
@@ -16,6 +17,7 @@ from supertok_rl.config.train import TrainConfig
 class Config:
     seed: int = 0
     traces: TracesConfig = field(default_factory=TracesConfig)
+    chat: ChatConfig = field(default_factory=ChatConfig)
     moves: MovesConfig = field(default_factory=MovesConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     stopping: StoppingConfig = field(default_factory=StoppingConfig)

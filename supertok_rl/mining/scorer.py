@@ -12,7 +12,7 @@ from supertok_rl.config.mining import MiningConfig
 from supertok_rl.errors import InputError
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.progress import say, track
-from supertok_rl.traces.thinking import THINK
+from supertok_rl.traces.thinking import THINK, closes_thinking, opens_thinking
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -65,10 +65,16 @@ class Scorer:
         self._mined_tokenizer = mined_tokenizer
         self._tokenizer = load_tokenizer(name)
         self._same_ids = self._tokenizer.fingerprint == mined_tokenizer.fingerprint
+        if self._same_ids:  # another vocabulary would not have the tokens that the policy's template writes
+            self._tokenizer = load_tokenizer(name, mined_tokenizer.chat)
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
-        dtype = torch.bfloat16 if self.device == "cuda" else torch.float32
+        has_bf16 = self.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        options = {
+            "dtype": torch.bfloat16 if has_bf16 else torch.float32,
+            "device_map": "auto" if self.device == "cuda" else None,  # a policy that scores may need several GPUs
+        }
         try:
-            self._model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(self.device).eval()
+            self._model = AutoModelForCausalLM.from_pretrained(name, **options).eval()
         except (OSError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise InputError(f"Cannot load the scorer {name} as a causal language model: {reason}") from None
@@ -100,8 +106,9 @@ class Scorer:
                 passage.bits[:] = self._share_out(passage, bits)
 
     def _context(self, question: str) -> list[int]:
-        prompt = self._tokenizer.chat_prompt_ids([{"role": "user", "content": question}])
-        if THINK.opening in self._tokenizer.added_tokens and not self._tokenizer.opens_thinking:
+        text = self._tokenizer.chat_prompt([{"role": "user", "content": question}])
+        prompt = self._tokenizer.encode(text)
+        if THINK.opening in self._tokenizer.added_tokens and not (opens_thinking(text) or closes_thinking(text)):
             prompt.append(self._tokenizer.added_tokens[THINK.opening])  # or it would judge thinking as an answer
         return prompt[-min(_MAX_PROMPT_TOKENS, self._max_length // 2) :]
 
@@ -115,7 +122,8 @@ class Scorer:
         for row, passage in enumerate(batch):
             start, end = len(passage.context), passage.length
             predicted = logits[row, start - 1 : end - 1].float()
-            nats = torch.nn.functional.cross_entropy(predicted, ids[row, start:end], reduction="none")
+            wanted = ids[row, start:end].to(predicted.device)
+            nats = torch.nn.functional.cross_entropy(predicted, wanted, reduction="none")
             bits.append(nats.cpu().numpy() / np.log(2))
         return bits
 

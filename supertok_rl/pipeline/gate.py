@@ -174,7 +174,7 @@ def _read_measures(model: str, control: str, traces: list[Trace], config: Config
     from supertok_rl.policy.model import context_length, load_settings
 
     context = context_length(load_settings(model))
-    maker = ExampleMaker(load_tokenizer(model), styles_of(config.moves))
+    maker = ExampleMaker(load_tokenizer(model, config.chat), styles_of(config.moves))
     examples = [example.abridged(config.gate.window, context) for example in maker.make_all(traces)]
     ours, theirs = _fit(model, examples), _fit(control, examples)
     return {
@@ -193,11 +193,13 @@ def _fit(name: str, examples: list[Any]) -> "Fit":
     import torch
 
     from supertok_rl.policy.measures import measure_fit
-    from supertok_rl.policy.model import check_supported, load_model
+    from supertok_rl.policy.model import load_model
+    from supertok_rl.policy.support import check_architecture, check_weights
 
-    network = load_model(name, spread=True)
-    check_supported(network)
-    fit = measure_fit(network, load_tokenizer(name), examples)
+    network, tokenizer = load_model(name, spread=True), load_tokenizer(name)
+    check_architecture(network.config, len(tokenizer))
+    check_weights(network)
+    fit = measure_fit(network, tokenizer, examples)
     del network
     gc.collect()
     torch.cuda.empty_cache()  # the sampling engine needs the memory
@@ -235,7 +237,7 @@ def _sampled_measures(
     def grades(responses: list[Trace]) -> np.ndarray:
         return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
 
-    ours, tokenizer = sample(model, "samples"), load_tokenizer(model)
+    ours, tokenizer = sample(model, "samples"), load_tokenizer(model, config.chat)
     counts = [count_steps(trace, tokenizer, styles_of(config.moves)) for trace in ours]
     steps, base_steps, leaked, answer_steps = per_problem(ours, counts)
     measures = {

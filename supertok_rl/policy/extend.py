@@ -14,13 +14,13 @@ from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike, write_json
 from supertok_rl.files.kinds import EXTENDED_MODEL
 from supertok_rl.files.results import writing
-from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
+from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
 from supertok_rl.policy.model import (
     Model,
-    check_supported,
     context_length,
+    gpu_has_bf16,
     load_model,
     load_settings,
     resize,
@@ -28,6 +28,7 @@ from supertok_rl.policy.model import (
     untie,
 )
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
+from supertok_rl.policy.support import check_extendable, check_weights
 from supertok_rl.progress import say, timed, track
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.thinking import styles_of
@@ -49,7 +50,7 @@ def extend(
 ) -> Path:
     """Write to `out` a Hugging Face folder in which supertoken `i` has id `len(tokenizer) + i`."""
     config, source = as_config(config), str(model)
-    tokenizer = load_tokenizer(source)
+    tokenizer = load_tokenizer(source, config.chat)
     if tokenizer.supertokens is not None:
         raise InputError(f"{source} already has supertokens. Extend the base model that it was made from.")
     table = vocab if isinstance(vocab, Supertokens) else Supertokens.load(vocab, tokenizer)
@@ -58,21 +59,21 @@ def extend(
         raise InputError("The table holds no supertokens, so there is nothing to add. Mine more traces.")
 
     with writing(out, EXTENDED_MODEL, overwrite, [traces, model, vocab]) as folder:
-        settings = load_settings(source)
-        settings.save_pretrained(folder)  # its model type decides the tokenizer's class
-        write_tokenizer(folder, source, tokenizer, table)
-        check_stock_tokenizer(folder, source, table)
+        check_extendable(source, table)
         maker = ExampleMaker(tokenizer, styles_of(config.moves))
         sample = sample_traces(training_traces(traces, config), config.extend.traces, config.seed)
         examples = list(maker.make_all(track(sample, "Encoding traces")))
         maker.report()
 
-        network = load_model(source, spread=True)
+        dtype = load_settings(source).dtype or torch.float32
+        # bfloat16 would round the older rows of a model that is stored more finely.
+        network = load_model(source, gpu_has_bf16() and dtype == torch.bfloat16, spread=True)
+        check_weights(network)
         add_mean_rows(network, table)
         record = {"model": source, "supertokens": len(table), "settings": asdict(config.extend), "traces": maker.counts}
         if config.extend.init == "distill":
             record |= _distill(network, table, examples, config)
-        save_model(network.to(settings.dtype or torch.float32), folder)
+        save_model(network.to(dtype), folder)
         write_tokenizer(folder, source, tokenizer, table)
         write_json(folder / EXTENDED_MODEL.marker, record)
     say(f"Wrote {out}, with {len(table):,} supertokens from id {table.first_id:,}.")
@@ -81,20 +82,7 @@ def extend(
 
 def add_mean_rows(model: Model, table: Supertokens) -> None:
     """Make room for the table, and start each new row of both matrices at the mean of its parts."""
-    check_supported(model)
     embedding, needed = model.get_input_embeddings(), table.first_id + len(table)
-    if len(embedding.weight) < table.first_id:
-        raise InputError(
-            f"{model.name_or_path} has {len(embedding.weight):,} embedding rows, but its tokenizer has "
-            f"{table.first_id:,} tokens. Give a model together with its own tokenizer."
-        )
-    for name, module in model.named_modules():
-        if (
-            module is not embedding
-            and getattr(module, "num_embeddings", 0) == len(embedding.weight)
-            and "token" in name
-        ):
-            raise InputError(f"{type(model).__name__} is not supported: it has a second token embedding, {name}.")
     untie(model)
     if needed > len(embedding.weight):  # a padded matrix may have the room, and must never shrink
         resize(model, needed)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -16,39 +17,49 @@ from transformers import (
     AutoModelForImageTextToText,
     GenerationConfig,
 )
-from transformers.utils import is_flash_attn_2_available, logging
+from transformers.utils import logging
 
 from supertok_rl.errors import InputError
+from supertok_rl.vocab.sources import refuse_quantised
 
 Model = Any  # a transformers causal language model
 
 
 def gpu_has_bf16() -> bool:
-    return torch.cuda.is_available() and torch.cuda.is_bf16_supported()
+    """torch also counts cards before Ampere, on which bfloat16 is emulated, slowly, and vLLM refuses it."""
+    return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def load_model(name: str, bf16: bool | None = None, *, spread: bool = False) -> Model:
-    """Frozen, and on the CPU unless `spread` lays it over the GPUs. Unset, `bf16` is on where a GPU has it."""
+    """Frozen, and on the CPU unless `spread` lays it over the GPUs. Unset, `bf16` is on where a GPU has it.
+
+    Attention is transformers' default, sdpa. Our batches need no mask, so on a GPU torch runs its own flash kernel.
+    """
+    refuse_quantised(name)
     bf16 = gpu_has_bf16() if bf16 is None else bf16
-    options: dict[str, Any] = {"dtype": torch.bfloat16 if bf16 else torch.float32}
-    if torch.cuda.is_available():
-        options["device_map"] = "auto" if spread else None
-        options["attn_implementation"] = "flash_attention_2" if bf16 and is_flash_attn_2_available() else None
+    options = {
+        "dtype": torch.bfloat16 if bf16 else torch.float32,
+        "device_map": "auto" if spread and torch.cuda.is_available() else None,
+    }
     logging.disable_progress_bar()
     with _loading(name):
         model, report = model_class(load_settings(name)).from_pretrained(name, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks weights, such as {missing[0]}. Give a whole causal language model.")
-    if getattr(model, "is_quantized", False):
-        raise InputError(f"{name} is quantised, so its rows cannot be trained. Give the unquantised model.")
+    # What does not fit is offloaded, and leaves placeholders that swallow whatever is written to them.
+    if any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(f"{name} does not fit in the free memory of the visible GPUs. Free them, or show it more.")
     return model.requires_grad_(False)
 
 
 def load_skeleton(name: str) -> Model:
     """The model on the meta device: every module and shape, and no weights read or held."""
-    settings = load_settings(name)
-    with _loading(name), torch.device("meta"):
-        return model_class(settings).from_config(settings, trust_remote_code=False)
+    return skeleton_of(load_settings(name))
+
+
+def skeleton_of(settings: Any) -> Model:
+    with _loading(settings.name_or_path), torch.device("meta"):
+        return model_class(settings).from_config(deepcopy(settings), trust_remote_code=False)
 
 
 def model_class(settings: Any) -> Any:
@@ -115,9 +126,15 @@ def decoder_layers(model: Model) -> nn.ModuleList:
     raise InputError(f"Found no list of {count} decoder layers in {type(model).__name__}; it is not supported.")
 
 
+def text_modules(model: Model) -> list[nn.Module]:
+    """All that text passes through. A multimodal model's other parts get no gradient, which DDP would wait for."""
+    return [model.get_decoder(), model.get_output_embeddings()]
+
+
 def final_states(model: Model, ids: Tensor) -> Tensor:
     """What the head reads. Batches are padded on the right, which causal attention needs no mask for."""
-    return model.base_model(input_ids=ids.to(model.device), use_cache=False).last_hidden_state
+    ids = ids.to(model.get_input_embeddings().weight.device)  # a vision tower may come first, on another GPU
+    return model.base_model(input_ids=ids, use_cache=False).last_hidden_state
 
 
 def finish_logits(model: Model, logits: Tensor) -> Tensor:
@@ -127,18 +144,6 @@ def finish_logits(model: Model, logits: Tensor) -> Tensor:
     logits = logits.float() if scale == 1 else logits.float() * scale
     cap = getattr(config, "final_logit_softcapping", None)
     return torch.tanh(logits / cap) * cap if cap else logits
-
-
-@torch.no_grad()
-def check_supported(model: Model) -> None:
-    """We apply the head in chunks, so refuse a model that makes its logits in a way we do not reproduce."""
-    ids = torch.arange(4, device=model.device)[None]
-    theirs = model(input_ids=ids, use_cache=False).logits.float()
-    ours = finish_logits(model, model.get_output_embeddings()(final_states(model, ids))).to(theirs.device)
-    if not theirs.isfinite().all():
-        raise InputError(f"{model.name_or_path} gives logits that are not finite. Its weights are damaged.")
-    if ours.shape != theirs.shape or (ours - theirs).norm() > 0.02 * theirs.norm():
-        raise InputError(f"{type(model).__name__} is not supported: its logits are not its head's output.")
 
 
 def typical_entry(matrix: Tensor) -> float:

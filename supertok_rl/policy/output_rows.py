@@ -91,7 +91,7 @@ def fit_output_rows(
         optimizer.zero_grad()
         current, prior = rows_and_prior()
         leaf, loss = current.detach().requires_grad_(), prior
-        for chunk in zip(*(column.split(rows_per_chunk(len(table))) for column in seen), strict=True):
+        for chunk in zip(*(column.split(rows_per_chunk(max(count, width))) for column in seen), strict=True):
             states, old_mass, targets, in_answer = chunk
             logits = finish_logits(model, states.float() @ leaf.T + bias) - old_mass[:, None]
             surprise_of_old = torch.nn.functional.softplus(logits.logsumexp(1))

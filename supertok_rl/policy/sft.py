@@ -21,7 +21,6 @@ from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, training_traces
 from supertok_rl.policy.model import (
     Model,
-    check_supported,
     context_length,
     load_model,
     load_settings,
@@ -29,6 +28,7 @@ from supertok_rl.policy.model import (
     save_model,
 )
 from supertok_rl.policy.student import Student
+from supertok_rl.policy.support import check_architecture, check_weights
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
 from supertok_rl.traces.loading import TraceSource
@@ -48,14 +48,16 @@ def sft(
 
 def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite: bool, held: ExitStack) -> Path:
     check_destination(out, SFT_MODEL, overwrite, [traces, source])
-    tokenizer = load_tokenizer(source)
+    tokenizer = load_tokenizer(source, config.chat)
     if tokenizer.supertokens is None and not config.sft.control:
         raise InputError(f"{source} has no supertokens. Run `supertok extend` first, or pass --control.")
     table = None if config.sft.control else tokenizer.supertokens
     arguments = training_arguments(config)
     if arguments.should_save:  # one of the processes holds `out`, from now until the model is in it
         folder = held.enter_context(writing(out, SFT_MODEL, overwrite))
-    limit = min(config.sft.max_length, context_length(load_settings(source)))
+    settings = load_settings(source)
+    check_architecture(settings, len(tokenizer))
+    limit = min(config.sft.max_length, context_length(settings))
     examples, counts = _examples(traces, tokenizer, table, limit, config)
 
     def starting_model() -> Model:
@@ -66,7 +68,7 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
         return network
 
     network = starting_model()
-    check_supported(network)
+    check_weights(network)
     layout = f"{arguments.world_size} {os.environ.get('ACCELERATE_USE_FSDP')} {arguments.bf16}"
     checkpoints = Checkpoints(out.resolve(), run_identity(network, examples, config, layout))
     if arguments.should_save and (others := checkpoints.of_other_runs()):

@@ -1,5 +1,6 @@
 """The model as SFT sees it: what trains in each mode, the loss, and the merge back into a plain model."""
 
+import re
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from supertok_rl.policy.model import (
     finish_logits,
     rows_per_chunk,
     shift_embeddings,
+    text_modules,
     typical_entry,
     untie,
 )
@@ -54,14 +56,22 @@ class Student(nn.Module):
     def _unfreeze(self) -> None:
         settings, layers = self.settings, decoder_layers(self.model)
         if settings.mode == "full":
-            self.model.requires_grad_(True)
+            for module in text_modules(self.model):
+                module.requires_grad_(True)
         elif settings.mode == "layers":
             layers[: settings.first_layers].requires_grad_(True)
             layers[max(0, len(layers) - settings.last_layers) :].requires_grad_(True)
         elif settings.mode == "lora":
             from peft import LoraConfig, get_peft_model
 
-            lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear")
+            decoder = set(self.model.get_decoder().modules())
+            elsewhere = [name for name, module in self.model.named_modules() if name and module not in decoder]
+            lora = LoraConfig(
+                r=settings.lora_rank,
+                lora_alpha=settings.lora_alpha,
+                target_modules="all-linear",
+                exclude_modules="|".join(map(re.escape, elsewhere)),  # a list would also match by the ends of names
+            )
             self._adapters.append(get_peft_model(self.model, lora))
         for parameter in self.trained().values():  # an update is often below bf16's precision
             parameter.data = parameter.data.float()

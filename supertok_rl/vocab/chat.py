@@ -39,7 +39,9 @@ def _compile(template: str) -> Template:
     return environment.from_string(template)
 
 
-def render_prompt(template: str, messages: Sequence[Mapping[str, Any]], owner: str, **variables: Any) -> str:
+def render_prompt(
+    template: str, messages: Sequence[Mapping[str, Any]], owner: str, variables: Mapping[str, Any]
+) -> str:
     """The text after which the model writes its response."""
     defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
     try:

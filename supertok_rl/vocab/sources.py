@@ -70,6 +70,17 @@ def read_text_config(home: str, download: bool = True) -> dict[str, Any]:
     return config | (config.get("text_config") or {})
 
 
+def refuse_quantised(home: str) -> None:
+    """By its config, since loading such weights needs packages of its own, or silently converts them."""
+    config = read_text_config(home)
+    if quantisation := config.get("quantization_config") or config.get("quantization"):
+        method = quantisation.get("quant_method", "by its config") if isinstance(quantisation, dict) else quantisation
+        raise InputError(
+            f"{home} is quantised ({method}), and such weights cannot be trained. Give the model in bfloat16. "
+            "transformers converts gpt-oss to that if you load it with `Mxfp4Config(dequantize=True)`, then save it."
+        )
+
+
 def _source(name: str, home: str, definition: bytes, settings: dict[str, Any], download: bool) -> TokenizerSource:
     # transformers and vLLM both fall back on the model's config, which is all that the small Qwen3.5 models have.
     generation = read_model_json(home, "generation_config.json", download) or read_text_config(home, download)

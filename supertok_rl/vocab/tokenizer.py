@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import orjson
 from tokenizers import AddedToken, Tokenizer
 
+from supertok_rl.config.chat import ChatConfig
 from supertok_rl.errors import InputError
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE, TokenizerSource, read_named, read_object
@@ -32,8 +34,13 @@ _REBUILT_WRONGLY = (
 )
 
 
-def load_tokenizer(tokenizer: TokenizerLike) -> "BaseTokenizer":
-    """Cached for the process, until the folder's files or the object's vocabulary or template change."""
+def load_tokenizer(tokenizer: TokenizerLike, chat: ChatConfig | None = None) -> "BaseTokenizer":
+    """Cached for the process, until the folder's files or the object's vocabulary or template change.
+
+    With `chat`, the config's section of that name, it renders every prompt as that says.
+    """
+    if chat:
+        return _with_chat(load_tokenizer(tokenizer), _ByIdentity(chat), repr(chat))
     if isinstance(tokenizer, BaseTokenizer):
         return tokenizer
     if isinstance(tokenizer, str | os.PathLike):
@@ -72,13 +79,23 @@ def _load_object(tokenizer: _ByIdentity, _version: object) -> "BaseTokenizer":
     return BaseTokenizer(read_object(tokenizer.held))
 
 
+@lru_cache(maxsize=8)
+def _with_chat(tokenizer: "BaseTokenizer", chat: _ByIdentity, _version: object) -> "BaseTokenizer":
+    """A view that shares the vocabulary, and whatever has been built from it."""
+    view = object.__new__(BaseTokenizer)
+    vars(view).update(vars(tokenizer), chat=deepcopy(chat.held))
+    vars(view).pop("opens_thinking", None)
+    return view
+
+
 class BaseTokenizer:
     """Encodes to base ids only, and decodes an extended model's supertokens too. Get it from `load_tokenizer`."""
 
     def __init__(self, source: TokenizerSource) -> None:
         self.name = source.name
         self.definition = source.definition
-        self.chat_template = _default_template(source.settings.get("chat_template"))
+        self.chat = ChatConfig()
+        self._own_template = _default_template(source.settings.get("chat_template"))
         self._named = {key: _content(source.settings[key]) for key in _NAMED_TOKENS if source.settings.get(key)}
         try:
             definition = orjson.loads(source.definition)
@@ -190,13 +207,19 @@ class BaseTokenizer:
                 )
         return ids.tolist()
 
+    @property
+    def chat_template(self) -> str | None:
+        """As in transformers, one that is passed among the variables wins."""
+        return self.chat.template_kwargs.get("chat_template") or self.chat.template or self._own_template
+
     def chat_prompt(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
         """The generation prompt. A model with no chat template gets its BOS token and each turn on its own line."""
         if self.chat_template is None:
             return self._named.get("bos_token", "") + "".join(f"{message['content']}\n" for message in messages)
         from supertok_rl.vocab.chat import render_prompt
 
-        return render_prompt(self.chat_template, messages, self.name, **{**self._named, **variables})
+        variables = {**self._named, **self.chat.template_kwargs, **variables}
+        return render_prompt(self.chat_template, messages, self.name, variables)
 
     def chat_prompt_ids(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """`variables` go to the template, as `enable_thinking=False` does."""

@@ -4,8 +4,10 @@ The classes are mixins, which go before verl's class among the bases.
 """
 
 import inspect
+import warnings
 from collections.abc import Callable
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from importlib.metadata import version
 from types import ModuleType
 from typing import Any
@@ -83,12 +85,42 @@ def fall_back_to_plain_prompts(agent_loop: ModuleType) -> None:
     base.__init__ = __init__
 
 
+def first_prompt_builder(
+    tokenizer: Any, model_type: str, template: str | None, variables: dict[str, Any]
+) -> Callable[[list[Any]], list[int]]:
+    """From messages to ids, set up as verl's agent worker does it in a run of ours."""
+    from verl.utils import hf_processor
+    from verl.utils.tokenizer.continuous_token_wiring import _MODEL_TYPE_TO_FAMILY, create_continuous_token_builder
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # verl goes on without a processor that it cannot load
+        processor = hf_processor(tokenizer.name_or_path, trust_remote_code=False)
+    tokenizer.chat_template = template or tokenizer.chat_template
+    if processor is not None:
+        processor.tokenizer = tokenizer
+        processor.chat_template = template or processor.chat_template or tokenizer.chat_template
+    create = partial(create_continuous_token_builder, tokenizer, chat_template_kwargs=variables, processor=processor)
+    if model_type in _MODEL_TYPE_TO_FAMILY:
+        with suppress(ValueError):
+            return create(hf_model_type=model_type).build_initial_tokens
+    return create(hf_model_type=_plain_model_type()).build_initial_tokens
+
+
 def _plain_model_type() -> str:
     """For a type that it does not know, verl would log a warning with every rollout."""
     from verl.utils.tokenizer.continuous_token_wiring import _MODEL_TYPE_TO_FAMILY, ContinuousTokenModelFamily
 
     _MODEL_TYPE_TO_FAMILY["supertok_plain"] = ContinuousTokenModelFamily.DEFAULT
     return "supertok_plain"
+
+
+def keep_packed_rollouts_apart(qwen3_5: ModuleType) -> None:
+    """Stop Qwen3.5's linear attention from carrying one rollout's state into the next of a packed micro-batch.
+
+    verl passes the boundaries to any kernel that takes `**kwargs`. Without flash-linear-attention that is
+    transformers' plain one, which ignores them. Told that the kernel lacks them, verl runs it on each rollout apart.
+    """
+    qwen3_5._call_accepts_kwarg = lambda kernel, name: name in inspect.signature(kernel).parameters  # type: ignore[attr-defined]
 
 
 def overlook_new_trl(monkey_patch: ModuleType) -> None:

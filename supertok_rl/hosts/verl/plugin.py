@@ -12,7 +12,7 @@ from types import ModuleType
 
 from wrapt import register_post_import_hook
 
-from supertok_rl.hosts.verl.internals import fall_back_to_plain_prompts, overlook_new_trl
+from supertok_rl.hosts.verl.internals import fall_back_to_plain_prompts, keep_packed_rollouts_apart, overlook_new_trl
 from supertok_rl.hosts.verl.names import CPU, VERL_VERSION
 
 # The package of verl's that holds a registry, and the module of ours that adds to it.
@@ -48,4 +48,5 @@ for registry, part in ((_CPU_PARTS if os.environ.get("VERL_PLATFORM") == CPU els
 register_post_import_hook(fall_back_to_plain_prompts, "verl.experimental.agent_loop.agent_loop")  # reads the config
 if __name__ in os.environ.get("VERL_USE_EXTERNAL_MODULES", ""):  # this run asks for us
     register_post_import_hook(overlook_new_trl, "verl.models.transformers.monkey_patch")
+    register_post_import_hook(keep_packed_rollouts_apart, "verl.models.transformers.qwen3_5")
     register_post_import_hook(_mend_tokenizers, "transformers.models.auto.tokenization_auto")

@@ -1,0 +1,160 @@
+"""Why a model cannot be used, found from its config and tokenizer alone. No weights are read."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from supertok_rl.config.chat import VERL_KEYS
+from supertok_rl.errors import InputError
+from supertok_rl.hosts.verl import settings
+from supertok_rl.hosts.verl.capacity import ATTENTION_KEY
+from supertok_rl.hosts.verl.internals import first_prompt_builder
+from supertok_rl.hosts.verl.recipe import has_gpu
+from supertok_rl.sampling.engines import choose_engine, prepare_for_vllm
+from supertok_rl.traces.record import Messages, Problem
+from supertok_rl.vocab.sources import refuse_quantised
+from supertok_rl.vocab.stock import load_mended, misreading
+from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+_QUESTION: Messages = ({"role": "user", "content": "What is 6 * 7? Put the answer in \\boxed{}."},)
+_PHRASE = " Wait, let me check that again"
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    message: str  # the cause and the fix
+    stops_grpo: bool  # if not, it stops only what `run` does besides: sampling, `extend` and `sft`
+
+
+def refusals(recipe: DictConfig, problems: Iterable[Problem] = ()) -> list[Refusal]:
+    """All that would stop `run` with the recipe's model. One of each kind of conversation in `problems` is rendered."""
+    try:
+        refuse_quantised(settings.get(recipe, settings.MODEL_KEYS[0]))
+        model = _Model(recipe, problems)
+    except InputError as error:
+        return [Refusal(str(error), stops_grpo=True)]
+    found: dict[str, Refusal] = {}  # by message, since one fault can fail several checks
+    for check, stops_grpo in model.checks():
+        try:
+            check()
+        except InputError as error:
+            found.setdefault(str(error), Refusal(str(error), stops_grpo))
+    return list(found.values())
+
+
+class _Model:
+    """Each check raises an `InputError`."""
+
+    def __init__(self, recipe: DictConfig, problems: Iterable[Problem]) -> None:
+        self.recipe, self.config = recipe, settings.our_settings(recipe)
+        self.name = str(Path(name).expanduser()) if (name := self._get("model.path")).startswith("~") else name
+        self.tokenizer = load_tokenizer(settings.tokenizer_path(recipe), self.config.chat)
+        by_roles = {tuple(message["role"] for message in problem.messages): problem.messages for problem in problems}
+        self.conversations = list(by_roles.values()) or [_QUESTION]
+
+    def checks(self) -> Iterator[tuple[Callable[[], None], bool]]:
+        """Those that the installed packages allow, each with whether GRPO needs it too."""
+        yield self._template_renders, True
+        if not (find_spec("torch") and find_spec("transformers")):
+            return
+        # Only verl runs a model's own code, if it is told to. Without that code there is no more to say about GRPO.
+        for_verl = "trainer" in self.recipe and not self._get("model.trust_remote_code")
+        yield self._loads, for_verl
+        if for_verl:
+            yield self._attention_fits, True
+            yield self._verl_builds_our_prompt, True
+        if find_spec("vllm") and for_verl and settings.rollout_engine(self.recipe) == "vllm":
+            yield self._vllm_knows_it, True
+        elif find_spec("vllm") and choose_engine(self.config.generate, has_gpu()) == "vllm":
+            yield self._vllm_knows_it, False
+        if self.tokenizer.supertokens is None:
+            yield self._extends, False
+
+    def _get(self, key: str) -> Any:
+        return settings.get(self.recipe, f"actor_rollout_ref.{key}")
+
+    @cached_property
+    def _skeleton(self) -> Any:
+        from supertok_rl.policy.model import load_skeleton
+
+        return load_skeleton(self._get("model.hf_config_path") or self.name)
+
+    def _template_renders(self) -> None:
+        for messages in self.conversations:
+            self.tokenizer.chat_prompt(messages)
+
+    def _loads(self) -> None:
+        _ = self._skeleton
+        folder = Path(self.name)
+        if folder.is_dir() and not any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir()):
+            raise InputError(f"{self.name} holds no weights that transformers reads. Give a folder of safetensors.")
+
+    def _attention_fits(self) -> None:
+        from supertok_rl.policy.support import has_attention
+
+        attention = settings.get(self.recipe, ATTENTION_KEY) or "flash_attention_2"
+        if str(self._get("actor.strategy")).startswith("fsdp") and not has_attention(self._skeleton, attention):
+            raise InputError(
+                f"verl would build {type(self._skeleton).__name__} with {attention}, which it does not support. "
+                f"Add ++{ATTENTION_KEY}=eager, which needs much more memory for long responses."
+            )
+
+    def _verl_builds_our_prompt(self) -> None:
+        tokenizer, chat = self.tokenizer, self.config.chat
+        if tokenizer.chat_template is None:
+            raise InputError(
+                f"{tokenizer.name} has no chat template, and verl builds no prompt without one. "
+                f"Give one in {VERL_KEYS['template']}."
+            )
+        model_type = self._skeleton.config.model_type
+        ours = [tokenizer.chat_prompt_ids(messages) for messages in self.conversations]
+        try:
+            stock = load_mended(tokenizer.name, trust_remote_code=False)
+            build = first_prompt_builder(stock, model_type, chat.template, chat.template_kwargs)
+            theirs = [build(list(messages)) for messages in self.conversations]
+        except Exception as error:  # a template is a program, and may raise anything
+            raise InputError(
+                f"verl cannot build a prompt for {tokenizer.name} ({type(error).__name__}: {error}). Check "
+                f"{VERL_KEYS['template_kwargs']}, or give a template in {VERL_KEYS['template']}."
+            ) from None
+        if fault := misreading(stock, tokenizer):
+            raise InputError(
+                f"The tokenizer of {tokenizer.name}, as transformers loads it for verl, {fault}. "
+                "Make its tokenizer_config.json agree with its tokenizer.json."
+            )
+        for our_ids, their_ids in zip(ours, theirs, strict=True):
+            if our_ids != their_ids:
+                raise InputError(
+                    f"verl would prompt with {tokenizer.decode(their_ids)[-200:]!r}, and every other stage with "
+                    f"{tokenizer.decode(our_ids)[-200:]!r}. Keep to the template's own variables in "
+                    f"{VERL_KEYS['template_kwargs']}, or give a template in {VERL_KEYS['template']}."
+                )
+
+    def _vllm_knows_it(self) -> None:
+        skeleton = self._skeleton
+        prepare_for_vllm()
+        from vllm import ModelRegistry, __version__
+        from vllm.plugins import load_general_plugins
+
+        load_general_plugins()  # which may register more
+        # `extend` and verl save a model under its class's name, whatever its config said before.
+        names = {type(skeleton).__name__, *(skeleton.config.architectures or ())[:1]}
+        unknown = sorted(names - set(ModelRegistry.get_supported_archs()))
+        if unknown and not skeleton.is_backend_compatible():  # vLLM could otherwise run transformers' own code
+            raise InputError(
+                f"vLLM {__version__} does not register {unknown[0]}, the architecture of {self.name}. If that is the "
+                "text part of a multimodal model, give the whole model."
+            )
+
+    def _extends(self) -> None:
+        from supertok_rl.policy.support import check_extendable
+
+        tokenizer = self.tokenizer
+        ids = [token_id for token_id in tokenizer.encode(_PHRASE) if token_id not in tokenizer.special_ids]
+        check_extendable(self.name, Supertokens.from_phrases([ids], tokenizer))
