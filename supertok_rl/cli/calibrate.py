@@ -29,7 +29,7 @@ def command(
 
     settings = options.settings(config, overrides, stopping__false_stop=false_stop)
     with writing(out, CALIBRATION, overwrite, [traces, tokenizer, config]) as file:
-        base, grader = load_tokenizer(tokenizer), Grader(settings)
+        base, grader = load_tokenizer(tokenizer, settings.chat), Grader(settings)
         graded = (
             replace(trace, correct=correct)
             for batch in batches(track(read_traces(traces, config=settings), "Reading"))

@@ -74,7 +74,7 @@ def mine_and_summarize(
     settings = config.mining
     check_source(settings)
     categorize("", config.moves.cues)  # so that a bad cue file fails before the long work
-    base = load_tokenizer(tokenizer)
+    base = load_tokenizer(tokenizer, config.chat)
     with closing(Corpus(base, config)) as corpus:
         corpus.read(each_trace(traces, config))
         if not len(corpus.lengths):

@@ -40,8 +40,10 @@ def plan(job: Job) -> list[Stage]:
     val_files = None if made_here else _files(data_files(job.recipe, VAL_KEY))
     cues = config.moves.cues and contents(config.moves.cues)
 
+    where_set = [*(config.moves.thinking_tags or ()), *filter(None, [config.chat])]
+
     # Every stage takes the seed, reads files by the `traces` settings, and uses the base model or its tokenizer.
-    common = config.seed, config.traces, config.moves.prompt_opens_thinking, model, *(config.moves.thinking_tags or ())
+    common = config.seed, config.traces, config.moves.prompt_opens_thinking, model, *where_set
     grading = config.reward.verifier, config.reward.pass_mark, config.reward.unfinished
     sampling = _but(config.generate, "samples", "early_stop", "batch_size", "gpus", "tensor_parallel", "gpu_memory")
     stopping = (config.stopping, config.moves, cues) if config.generate.early_stop else None

@@ -50,7 +50,7 @@ class Reward:
         verifier_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         self.config = as_config(config)
-        self.tokenizer = load_tokenizer(tokenizer)
+        self.tokenizer = load_tokenizer(tokenizer, self.config.chat)
         self.vocab = self._table(vocab)
         self.grader = Grader(self.config, verifier, verifier_kwargs)
         self._reader = MoveReader(self.config.moves)

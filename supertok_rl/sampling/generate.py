@@ -44,7 +44,7 @@ def generate(
     config, out = as_config(config), Path(out).expanduser()
     _check_destination(out, overwrite, problems)
     model = str(folder) if (folder := Path(model).expanduser()).is_dir() else str(model)
-    tokenizer, model_settings = load_tokenizer(model), load_settings(model)
+    tokenizer, model_settings = load_tokenizer(model, config.chat), load_settings(model)
     jobs = _plan(problems, tokenizer, model_settings, config)
     grader = Grader(config)
     if config.reward.verifier:
@@ -112,7 +112,8 @@ def _fingerprint(model: str, model_settings: Any, config: Config) -> str:
         files += [Path(config.moves.cues)] if config.moves.cues and Path(config.moves.cues).is_file() else []
     versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     source = Path(model).resolve() if Path(model).is_dir() else (model, model_settings._commit_hash)
-    return f"{_digest([source, versions, sampling, stopping]):016x}"
+    chat = [config.chat] if config.chat else []
+    return f"{_digest([source, versions, sampling, stopping, *chat]):016x}"
 
 
 def _sample(model: str, jobs: list[Job], config: Config, address: str | None) -> Iterator[tuple[Job, Rollout]]:

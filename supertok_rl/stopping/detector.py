@@ -36,7 +36,8 @@ class Detector:
     """Holds the state of all its streams in one pool, so make one per process and a stream per response."""
 
     def __init__(self, tokenizer: TokenizerLike, config: ConfigLike = None) -> None:
-        self.tokenizer, self.config = load_tokenizer(tokenizer), as_config(config)
+        self.config = as_config(config)
+        self.tokenizer = load_tokenizer(tokenizer, self.config.chat)
         self.settings = self.config.stopping
         self._styles = styles_of(self.config.moves)
         self._tables, self._rule = load_tables(self.config.moves.cues, self._styles), rule_of(self.settings)

@@ -1,13 +1,14 @@
 """Composes a recipe, or a user's plain verl config, over verl's own, without importing verl."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from supertok_rl.config import ConfigLike, load_config
+from supertok_rl.config.chat import VERL_KEYS, ChatConfig, recipe_chat
 from supertok_rl.config.loading import literal, read_yaml
 from supertok_rl.errors import ConfigError
 from supertok_rl.files import PathLike
@@ -49,7 +50,8 @@ def load_recipe(
             theirs.append(override)
     composed = _compose(_find(recipe), theirs)
     config = load_config([composed.get("supertok"), *config_files], [*ours, *sets])
-    put(composed, "supertok", literal(asdict(config)))
+    put(composed, "supertok", literal(asdict(replace(config, chat=ChatConfig()))))
+    _hand_chat_to_verl(composed, config.chat)
 
     if not on_cluster:
         _drop_example_files(composed)
@@ -109,6 +111,16 @@ def _compose(file: Path, overrides: list[str]) -> DictConfig:
     except (HydraException, OmegaConfBaseException) as error:
         reason = " ".join(str(error).partition("\n\n")[0].split()) or error.__cause__
         raise ConfigError(f"Cannot compose {file.name} over verl's config: {reason}") from None
+
+
+def _hand_chat_to_verl(recipe: DictConfig, chat: ChatConfig) -> None:
+    """A recipe holds the prompt's settings once, under verl's keys, and every stage reads them there."""
+    theirs = recipe_chat(recipe)
+    for name, ours in asdict(chat).items():
+        if ours and theirs.get(name, ours) != ours:
+            raise ConfigError(f"chat.{name} and {VERL_KEYS[name]} ask for different prompts. Remove one.")
+        if ours:
+            put(recipe, VERL_KEYS[name], literal(ours))
 
 
 def _drop_example_files(recipe: DictConfig) -> None:

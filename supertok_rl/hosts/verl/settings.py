@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from packaging.version import Version
 
 from supertok_rl.config import Config, as_config
+from supertok_rl.config.chat import VERL_KEYS, ChatConfig, recipe_chat
 from supertok_rl.errors import ConfigError, InputError, require_extra
 from supertok_rl.hosts.verl import names
 
@@ -67,9 +68,13 @@ def flat(node: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def our_settings(recipe: DictConfig) -> Config:
-    """The `supertok:` block. verl normalises accuracy itself, so its switch for that replaces ours."""
+    """The `supertok:` block. verl normalises accuracy and builds prompts itself, so its keys for those replace ours."""
     config = as_config(recipe.get("supertok"))
     config.reward.normalize = get(recipe, "algorithm.norm_adv_by_std_in_grpo") is not False
+    if "trainer" in recipe:
+        ours, config.chat = config.chat, ChatConfig(**recipe_chat(recipe))
+        if ours and ours != config.chat:
+            raise ConfigError(f"verl does not read supertok.chat. Move it to {' and '.join(VERL_KEYS.values())}.")
     return config
 
 
@@ -79,11 +84,10 @@ def tokenizer_path(recipe: DictConfig) -> str:
 
 def model_config(recipe: DictConfig) -> dict[str, Any]:
     """The starting model's config.json, or for a multimodal model the part about text."""
-    from supertok_rl.vocab.sources import read_model_json
+    from supertok_rl.vocab.sources import read_text_config
 
     path = get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, "actor_rollout_ref.model.path")
-    config = read_model_json(path, "config.json")
-    return config | config.get("text_config", {})
+    return read_text_config(path)
 
 
 def rollout_context(recipe: DictConfig) -> int:
