@@ -1,8 +1,11 @@
 """Why a model cannot be used, found from its config and tokenizer alone. No weights are read."""
 
+import subprocess
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +18,7 @@ from supertok_rl.hosts.verl import settings
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY
 from supertok_rl.hosts.verl.internals import first_prompt_builder
 from supertok_rl.hosts.verl.recipe import has_gpu
-from supertok_rl.sampling.engines import choose_engine, prepare_for_vllm
+from supertok_rl.sampling.engines import choose_engine
 from supertok_rl.traces.record import Messages, Problem
 from supertok_rl.vocab.sources import refuse_quantised
 from supertok_rl.vocab.stock import load_mended, misreading
@@ -24,6 +27,12 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _QUESTION: Messages = ({"role": "user", "content": "What is 6 * 7? Put the answer in \\boxed{}."},)
 _PHRASE = " Wait, let me check that again"
+_UNREGISTERED = 3
+_ASK_VLLM = f"""
+import sys, vllm.plugins
+vllm.plugins.load_general_plugins()
+sys.exit(0 if sys.argv[1] in vllm.ModelRegistry.get_supported_archs() else {_UNREGISTERED})
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,19 +147,15 @@ class _Model:
 
     def _vllm_knows_it(self) -> None:
         skeleton = self._skeleton
-        prepare_for_vllm()
-        from vllm import ModelRegistry, __version__
-        from vllm.plugins import load_general_plugins
-
-        load_general_plugins()  # which may register more
+        if skeleton.is_backend_compatible():  # if need be, vLLM runs transformers' own code
+            return
         # `extend` and verl save a model under its class's name, whatever its config said before.
-        names = {type(skeleton).__name__, *(skeleton.config.architectures or ())[:1]}
-        unknown = sorted(names - set(ModelRegistry.get_supported_archs()))
-        if unknown and not skeleton.is_backend_compatible():  # vLLM could otherwise run transformers' own code
-            raise InputError(
-                f"vLLM {__version__} does not register {unknown[0]}, the architecture of {self.name}. If that is the "
-                "text part of a multimodal model, give the whole model."
-            )
+        for architecture in dict.fromkeys([type(skeleton).__name__, *(skeleton.config.architectures or ())[:1]]):
+            if not _vllm_registers(architecture):
+                raise InputError(
+                    f"vLLM {version('vllm')} does not register {architecture}, the architecture of {self.name}. "
+                    "If that is the text part of a multimodal model, give the whole model."
+                )
 
     def _extends(self) -> None:
         from supertok_rl.policy.support import check_extendable
@@ -158,3 +163,9 @@ class _Model:
         tokenizer = self.tokenizer
         ids = [token_id for token_id in tokenizer.encode(_PHRASE) if token_id not in tokenizer.special_ids]
         check_extendable(self.name, Supertokens.from_phrases([ids], tokenizer))
+
+
+def _vllm_registers(architecture: str) -> bool:
+    """Asked in another process, since importing vLLM changes the environment that every stage would inherit."""
+    asked = subprocess.run([sys.executable, "-c", _ASK_VLLM, architecture], capture_output=True)
+    return asked.returncode != _UNREGISTERED  # a vLLM that cannot be imported says so itself when it is started

@@ -5,6 +5,7 @@ names. Where a maker names a class that splits text in another way, verl and vLL
 trained on: R1-Distill-Llama loses every space. transformers' plain class takes the file whole, so it is the mend.
 """
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from types import ModuleType
@@ -30,6 +31,15 @@ def misreading(stock: Any, tokenizer: BaseTokenizer) -> str | None:
     if gained := [text for text, token_id in stock.get_added_vocab().items() if token_id >= len(tokenizer)]:
         return f"gains tokens that its files lack ({', '.join(gained[:3])})"
     return None
+
+
+def refuse_garbled_text(tokenizer: BaseTokenizer) -> None:
+    """For code that gets only the text which a host decoded with transformers, and so cannot see it go wrong."""
+    is_model = not tokenizer.name.endswith(".json")
+    if "transformers" in sys.modules and tokenizer.named_class.startswith("LlamaTokenizer") and is_model:
+        from transformers import AutoTokenizer
+
+        load_tokenizer(AutoTokenizer.from_pretrained(tokenizer.name))  # which refuses one that was rebuilt wrongly
 
 
 def load_mended(name: str, **options: Any) -> Any:

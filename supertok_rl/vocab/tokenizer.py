@@ -94,6 +94,7 @@ class BaseTokenizer:
     def __init__(self, source: TokenizerSource) -> None:
         self.name = source.name
         self.definition = source.definition
+        self.named_class = str(source.settings.get("tokenizer_class"))  # of transformers
         self.chat = ChatConfig()
         self._own_template = _default_template(source.settings.get("chat_template"))
         self._named = {key: _content(source.settings[key]) for key in _NAMED_TOKENS if source.settings.get(key)}
@@ -109,7 +110,7 @@ class BaseTokenizer:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error!r}). Save it again.") from None
         # transformers' GPT2Tokenizer replaces the file's pre-tokeniser, and models are trained and served through it.
-        self._digits_ignored = str(source.settings.get("tokenizer_class")).startswith("GPT2Tokenizer") and [
+        self._digits_ignored = self.named_class.startswith("GPT2Tokenizer") and [
             step["type"] for step in self.pipeline["pre_tokenizer"]
         ] == ["Digits", "ByteLevel"]
         if self._digits_ignored:
