@@ -6,6 +6,7 @@ and words, and vanish under `skip_special_tokens` if it were special.
 
 import shutil
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ import orjson
 from transformers import AutoTokenizer
 
 from supertok_rl.errors import InputError
+from supertok_rl.progress import say
 from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE, find_model_file
-from supertok_rl.vocab.stock import PLAIN_CLASS, misreading
+from supertok_rl.vocab.stock import PLAIN_CLASS, SPLITS_OTHERWISE, misreading
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import byte_alphabet, steps_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
@@ -40,7 +42,7 @@ def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: 
     settings_file = folder / _SETTINGS_FILE
     settings = orjson.loads(settings_file.read_bytes()) if settings_file.exists() else {}
     settings.pop(EXTENDED_KEY, None)
-    if misreading(AutoTokenizer.from_pretrained(source, trust_remote_code=False), tokenizer):
+    if _is_misread(load_tokenizer(source)):
         settings["tokenizer_class"] = PLAIN_CLASS
     definition = orjson.loads(tokenizer.backend.to_str())
     if table is not None:
@@ -50,6 +52,11 @@ def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: 
         table.save(folder)
     (folder / TOKENIZER_FILE).write_bytes(orjson.dumps(definition))
     settings_file.write_bytes(orjson.dumps(settings, option=orjson.OPT_INDENT_2))
+
+
+@lru_cache(maxsize=2)
+def _is_misread(tokenizer: BaseTokenizer) -> bool:
+    return misreading(AutoTokenizer.from_pretrained(tokenizer.name, trust_remote_code=False), tokenizer) is not None
 
 
 def copy_model_files(source: str, folder: Path, names: Iterable[str]) -> None:
@@ -63,7 +70,10 @@ def check_stock_tokenizer(folder: Path, source: str, table: Supertokens) -> None
     """transformers rebuilds many tokenizers from their class, so only loading one shows what survives."""
     stock = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     name = f"The tokenizer of {source}, which transformers loads as {type(stock).__name__},"
-    if fault := misreading(stock, load_tokenizer(folder)):
+    fault = misreading(stock, load_tokenizer(source))
+    if fault == SPLITS_OTHERWISE:  # the architecture forces that class, so the base model is served no better
+        say(f"Warning: {name} {fault}. Our stages follow the file; a server that you start will not.")
+    elif fault:
         raise InputError(
             f"{name} {fault}, and so would vLLM and verl with the extended model. Make tokenizer.json and "
             f"{_SETTINGS_FILE} agree with that class (an unused `unk_token` should be null), and mine again."

@@ -15,6 +15,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 PLAIN_CLASS = "PreTrainedTokenizerFast"  # the name that transformers 4 and 5 both know
+SPLITS_OTHERWISE = "encodes text to other ids than its tokenizer.json does"  # the one misreading that loses no text
 # What pipelines differ on: spaces, digits, case, contractions, marks, and characters outside the vocabulary.
 _SAMPLE = (
     "Wait, let's check: 12345 + 6.78 isn't  \\boxed{42}.\n\n  So camelCase WON'T do; x² ≤ π, cafe\u0301, नमस्ते, 你好."
@@ -26,10 +27,10 @@ def misreading(stock: Any, tokenizer: BaseTokenizer) -> str | None:
     ids = tokenizer.encode(_SAMPLE)
     if stock.decode(ids, clean_up_tokenization_spaces=False) != tokenizer.decode(ids):
         return "decodes ids to other text than its tokenizer.json does"
-    if stock.encode(_SAMPLE, add_special_tokens=False) != ids:
-        return "encodes text to other ids than its tokenizer.json does"
     if gained := [text for text, token_id in stock.get_added_vocab().items() if token_id >= len(tokenizer)]:
         return f"gains tokens that its files lack ({', '.join(gained[:3])})"
+    if stock.encode(_SAMPLE, add_special_tokens=False) != ids:
+        return SPLITS_OTHERWISE
     return None
 
 
