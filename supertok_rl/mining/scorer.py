@@ -12,7 +12,7 @@ from supertok_rl.config.mining import MiningConfig
 from supertok_rl.errors import InputError
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.progress import say, track
-from supertok_rl.traces.thinking import THINK, closes_thinking, opens_thinking
+from supertok_rl.traces.thinking import THINK, closes_thinking, opening_style
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -108,7 +108,7 @@ class Scorer:
     def _context(self, question: str) -> list[int]:
         text = self._tokenizer.chat_prompt([{"role": "user", "content": question}])
         prompt = self._tokenizer.encode(text)
-        if THINK.opening in self._tokenizer.added_tokens and not (opens_thinking(text) or closes_thinking(text)):
+        if THINK.opening in self._tokenizer.added_tokens and not (opening_style(text) or closes_thinking(text)):
             prompt.append(self._tokenizer.added_tokens[THINK.opening])  # or it would judge thinking as an answer
         return prompt[-min(_MAX_PROMPT_TOKENS, self._max_length // 2) :]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Literal
 
 from omegaconf import DictConfig, OmegaConf
@@ -16,6 +17,7 @@ from supertok_rl.grading.grader import Grader
 from supertok_rl.hosts.verl import capacity, checks, settings
 from supertok_rl.hosts.verl.recipe import cpu_notice, load_recipe, set_inputs
 from supertok_rl.pipeline import doctor_versions
+from supertok_rl.pipeline.model_support import refusals
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
@@ -29,6 +31,7 @@ _Notes = Iterator[tuple[Level, str]]
 _PROMPTS_MEASURED = 2000
 _TRACES_CHECKED = 2000
 _MODEL_KEY = "actor_rollout_ref.model.path"
+_PIPELINE_RECIPES = ("qwen3_8b", "r1_distill_1_5b")  # any other may be meant for `train` alone
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +90,8 @@ class Doctor:
     def _tokenizer(self) -> BaseTokenizer | None:
         """None where there is none to be had, which the model's own check reports."""
         try:
-            return load_tokenizer(settings.tokenizer_path(self._composed)) if self._setting(_MODEL_KEY) else None
+            name = settings.tokenizer_path(self._composed)
+            return load_tokenizer(name, self._config.chat) if self._setting(_MODEL_KEY) else None
         except SupertokError:
             return None
 
@@ -135,8 +139,14 @@ class Doctor:
             yield "ok", f"{tokenizer.name} has {len(tokenizer):,} tokens{table}, and embeddings for {rows:,}."
         else:
             yield "error", f"{self._setting(_MODEL_KEY)} has no config.json with a vocab_size. Name a whole model."
-        if tokenizer.chat_template is None:
-            yield "warning", "It has no chat template, which verl needs unless data.apply_chat_template_kwargs has one."
+        if tokenizer.chat_template is None and not self._for_verl:
+            yield "warning", "It has no chat template, so prompts are plain lines. verl needs one: set chat.template."
+        is_only_grpo = self._for_verl and Path(self.recipe or "").stem not in _PIPELINE_RECIPES
+        for refusal in refusals(self._composed):
+            if is_only_grpo and not refusal.stops_grpo:
+                yield "warning", f"GRPO can train it, but `supertok run` and `extend` refuse it. {refusal.message}"
+            else:
+                yield "error", refusal.message
         for warning in capacity.context_warnings(self._composed):
             yield "warning", warning
 
@@ -164,8 +174,7 @@ class Doctor:
 
     def _check_prompt_lengths(self, tokenizer: BaseTokenizer, problems: list[Problem]) -> _Notes:
         sample = problems[:: -(-len(problems) // _PROMPTS_MEASURED)]
-        variables = settings.get(self._composed, "data.apply_chat_template_kwargs") or {}
-        lengths = [len(tokenizer.chat_prompt_ids(problem.messages, **variables)) for problem in sample]
+        lengths = [len(tokenizer.chat_prompt_ids(problem.messages)) for problem in sample]
         limit = self._setting("data.max_prompt_length")
         if over := sum(length > limit for length in lengths):
             fate = "drops" if self._setting("data.filter_overlong_prompts") else "cuts or refuses"

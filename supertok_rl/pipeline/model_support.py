@@ -17,8 +17,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.hosts.verl import settings
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY
 from supertok_rl.hosts.verl.internals import first_prompt_builder
-from supertok_rl.hosts.verl.recipe import has_gpu
-from supertok_rl.sampling.engines import choose_engine
+from supertok_rl.sampling.engines import choose_engine, has_gpu
 from supertok_rl.traces.record import Messages, Problem
 from supertok_rl.vocab.sources import refuse_quantised
 from supertok_rl.vocab.stock import load_mended, misreading

@@ -7,6 +7,7 @@ from supertok_rl.hosts.verl.settings import data_files, get
 from supertok_rl.pipeline.disk import disk_by_stage
 from supertok_rl.pipeline.folder import RunFolder
 from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.model_support import refusals
 from supertok_rl.pipeline.stages import Stage
 from supertok_rl.progress import say
 from supertok_rl.sampling.engines import choose_engine, has_gpu
@@ -27,8 +28,10 @@ def check_inputs(job: Job) -> None:
         )
     choose_engine(job.config.generate, has_gpu())
     check_training(job.recipe)
-    trained_on = {problem.prompt for problem in job.problems(TRAIN_KEY)}
-    evaluated = job.problems(VAL_KEY)
+    training, evaluated = job.problems(TRAIN_KEY), job.problems(VAL_KEY)
+    if refused := refusals(job.recipe, [*training, *evaluated]):
+        raise InputError("\n".join(refusal.message for refusal in refused))
+    trained_on = {problem.prompt for problem in training}
     if seen := sum(problem.prompt in trained_on for problem in evaluated):
         say(f"Warning: {seen:,} of the {len(evaluated):,} problems in {VAL_KEY} are also in {TRAIN_KEY}.")
 

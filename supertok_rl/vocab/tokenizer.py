@@ -84,7 +84,7 @@ def _with_chat(tokenizer: "BaseTokenizer", chat: _ByIdentity, _version: object) 
     """A view that shares the vocabulary, and whatever has been built from it."""
     view = object.__new__(BaseTokenizer)
     vars(view).update(vars(tokenizer), chat=deepcopy(chat.held))
-    vars(view).pop("opens_thinking", None)
+    vars(view).pop("sample_prompt", None)
     return view
 
 

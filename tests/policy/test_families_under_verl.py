@@ -11,6 +11,7 @@ from support.verl_host import compose
 
 from supertok_rl.errors import InputError
 from supertok_rl.hosts.verl import names
+from supertok_rl.hosts.verl.reward_function import compute_score
 from supertok_rl.vocab.stock import load_mended
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -54,6 +55,9 @@ def test_a_users_own_run_refuses_the_misread_tokenizer_with_the_fix(miniature):
 
     with pytest.raises(InputError, match=f"VERL_USE_EXTERNAL_MODULES={names.PLUGIN}"):
         RewardLoopWorker(compose(miniature("r1-llama")))
+    with pytest.raises(InputError, match=f"VERL_USE_EXTERNAL_MODULES={names.PLUGIN}"):
+        compute_score("problems", "</think>\\boxed{42}", "42", tokenizer=str(miniature("r1-llama")))
+    assert compute_score("problems", "</think>\\boxed{42}", "42", tokenizer=str(miniature("r1-qwen")))["acc"] == 1
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from support.miniatures import TRAINABLE
-from support.verl_host import compose
+from support.verl_host import compose, write_problems
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, PreTrainedModel
 
@@ -124,3 +124,16 @@ def test_prompts_that_verl_cannot_build_or_builds_otherwise(miniature, copy):
     assert "verl would prompt with" in only_refusal(miniature("qwen3"), cut)[0]
     late_system = Problem("1", ({"role": "user", "content": "Q"}, {"role": "system", "content": "S"}))
     assert "must be at the beginning" in only_refusal(miniature("qwen3.5"), problems=[late_system])[0]
+
+
+def test_doctor_and_run_refuse_before_anything_is_written(supertok, miniature, copy, tmp_path):
+    problems = write_problems(tmp_path / "problems.jsonl")
+    inputs = [*SMALL, f"data.train_files={problems}", f"data.val_files={problems}"]
+    unigram = as_unigram(copy("r1-llama"))
+    for model, reason, grpo_code in ((miniature("gpt-oss"), "is quantised", 1), (unigram, "only BPE", 0)):
+        given = [*inputs, f"actor_rollout_ref.model.path={model}"]
+        result = supertok("run", "qwen3_8b", "--out", tmp_path / "run", *given)
+        assert result.code == 1 and reason in result.err and not (tmp_path / "run").exists()
+        for arguments, code in ((["qwen3_8b", *given], 1), (["--model", model], 1), (["grpo", *given], grpo_code)):
+            result = supertok("doctor", *arguments)
+            assert result.code == code and reason in result.out
