@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from supertok_rl.reward.api import Reward
     from supertok_rl.stopping.detector import Detector
     from supertok_rl.traces.loading import read_traces
+    from supertok_rl.traces.problems import read_problems
     from supertok_rl.vocab.table import Supertokens
 
-__all__ = ["Detector", "Reward", "Supertokens", "annotate", "mine", "read_traces"]
+__all__ = ["Detector", "Reward", "Supertokens", "annotate", "mine", "read_problems", "read_traces"]
 
 # Loaded on first use, so that `supertok --help` and every Ray worker pay only for what they call.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "Supertokens": "vocab.table",
     "annotate": "moves.api",
     "mine": "mining.api",
+    "read_problems": "traces.problems",
     "read_traces": "traces.loading",
 }
 

@@ -28,7 +28,7 @@ class TraceColumns:
 class ProblemColumns:
     """Written as in `TraceColumns`."""
 
-    prompt: str | None = None  # text or chat messages
+    prompt: str | None = None  # text or chat messages; or columns of text to join, as in `Body+Question`
     ground_truth: str | None = None
     problem_id: str | None = None
     benchmark: str | None = None

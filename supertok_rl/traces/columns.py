@@ -1,7 +1,7 @@
 """Finds each field of a record among a row's columns."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from difflib import get_close_matches
 from functools import lru_cache
@@ -16,7 +16,7 @@ PROBLEM_ID_NAMES = ("problem_id", "prompt_id", "question_id", "task_id", "unique
 BENCHMARK_NAMES = ("benchmark", "data_source")
 GROUND_TRUTH_NAMES = (
     *("ground_truth", "reward_model.ground_truth", "gts", "gt", "gt_answer", "gold", "gold_answer"),
-    *("expected_answer", "reference_answer", "correct_answer", "target", "answer"),
+    *("expected_answer", "reference_answer", "correct_answer", "golden_answer", "true_answer", "target", "answer"),
 )
 
 _COLUMNS_SHOWN = 12
@@ -40,6 +40,11 @@ def dig(value: Any, *steps: str) -> Any:
     return value
 
 
+def first_at(value: Any, paths: Iterable[str]) -> Any:
+    """What lies at the first of these dotted paths that leads to something."""
+    return next((found for path in paths if (found := dig(value, *path.split("."))) not in (None, [])), None)
+
+
 class Columns:
     """The usual names of each field, and the names that the user gave in their place. One for each file."""
 
@@ -52,17 +57,16 @@ class Columns:
         self._plan = lru_cache(maxsize=64)(self._make_plan)
 
     def pick(self, row: dict[str, Any], known: dict[str, Any] | None = None) -> dict[str, Any]:
-        """The fields that the row has a value for. `known` is a dump's own reading, in place of the usual names."""
-        cells = {field: cell for field, cell in (known or {}).items() if cell is not None and field not in self.named}
+        """The fields that the row has a value for. A field in `known`, a dump's own reading, is not looked for."""
+        known = known or {}
+        cells = {field: cell for field, cell in known.items() if cell is not None and field not in self.named}
         for field, steps in self._plan(tuple(row)):
-            if field not in cells and (known is None or field in self.named):
+            if field not in cells and (field not in known or field in self.named):
                 cell = dig(row, *steps) if len(steps) > 1 else row[steps[0]]
                 if cell is not None and cell == cell:  # NaN is Parquet's other way to write a gap
                     cells[field] = cell
                 if self._unseen and (len(steps) == 1 or cell is not None):
                     self._unseen.discard(field)
-        if "instruction" in row and "prompt" not in self.named:
-            _join_instruction(cells, row)
         return cells
 
     def never_seen(self) -> str | None:
@@ -84,7 +88,7 @@ class Columns:
         )
 
     def _make_plan(self, keys: tuple[str, ...]) -> list[tuple[str, _Steps]]:
-        spellings = {_plain(key): key for key in keys} | {key: key for key in keys}
+        spellings = {plain_name(key): key for key in keys} | {key: key for key in keys}
         return [(field, steps) for field in self._usual for steps in self._paths(field, spellings)]
 
     def _paths(self, field: str, spellings: dict[str, str]) -> Iterator[_Steps]:
@@ -95,13 +99,6 @@ class Columns:
                 yield (spellings[first], *rest)
 
 
-def _join_instruction(cells: dict[str, Any], row: dict[str, Any]) -> None:
-    """In Alpaca's layout, the question is split over two columns."""
-    instruction, given = row["instruction"], row.get("input")
-    if isinstance(instruction, str) and isinstance(given, str) and cells.get("prompt") is instruction:
-        cells["prompt"] = "\n\n".join(filter(None, (instruction, given)))
-
-
-def _plain(key: str) -> str:
+def plain_name(key: str) -> str:
     """`Ground Truth` and `groundTruth` are `ground_truth`."""
     return re.sub(r"[ -]|(?<=[a-z])(?=[A-Z])", "_", key.strip()).lower()

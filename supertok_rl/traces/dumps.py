@@ -1,72 +1,77 @@
 """Rows as other tools write them, where a column's name alone does not tell what it means."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
-from supertok_rl.traces.columns import dig
-from supertok_rl.traces.rows import BadRow
+from supertok_rl.traces.columns import dig, first_at
+from supertok_rl.traces.formats import read_rows
+from supertok_rl.traces.paths import twin
+from supertok_rl.traces.replies import FailedRequest, Row, read_reply
 from supertok_rl.traces.values import content_id
-
-Row = dict[str, Any]
 
 # Metrics of lighteval that judge one answer right or wrong. The others are averages or overlaps.
 _LIGHTEVAL_VERDICTS = ("extractive_match", "math_pass@1:1_samples", "gpqa_pass@1:1_samples")
 
 
-class FailedRequest(BadRow):
-    """An API's record of a request that gave no response."""
+@dataclass(frozen=True)
+class Layout:
+    """A field that `paths` lacks is found under its usual names. One with no paths is not in the row."""
+
+    signs: frozenset[str]  # the columns that tell the tool
+    paths: Mapping[str, tuple[str, ...]]  # for each field, dotted paths; the first with a value is used
+    derive: Callable[[Row], Row | None] | None = None  # what no path gives; None if the row is not the tool's after all
 
 
 def read_dump(row: Row) -> Row | None:
     """The trace fields of a row in a known layout, else None. A list under `response` stands for several traces."""
-    if "resps" in row and "doc" in row:
-        return _lm_eval(row)
-    if isinstance(row.get("predictions"), list) and "full_prompt" in row:
-        return _lighteval(row)
-    if isinstance(row.get("model_response"), dict) and "doc" in row:
-        return _lighteval_nested(row)
-    if isinstance(row.get("code"), list) and "gt" in row and "pred" in row:
-        return _qwen_math(row)
-    if "custom_id" in row and not isinstance(row.get("response", ""), str):
-        return _batch_result(row)
-    if _is_completion(row):
-        return _completion(row)
-    if row.get("type") == "message" and "stop_reason" in row:
-        return {"response": {"role": "assistant", "content": row.get("content")}, "truncated": row["stop_reason"]}
+    for layout in _layouts_with(tuple(row)):
+        if (derived := layout.derive(row) if layout.derive else {}) is not None:
+            return {field: first_at(row, paths) for field, paths in layout.paths.items()} | derived
     return None
 
 
-def _lm_eval(row: Row) -> Row:
-    # Its `exact_match` is not taken: it fails a right answer that the task's regex does not find, such as a boxed one.
+@lru_cache(maxsize=64)
+def _layouts_with(columns: tuple[str, ...]) -> list[Layout]:
+    return [layout for layout in _LAYOUTS if layout.signs.issubset(columns)]
+
+
+def evalscope_reviews(predictions: Path) -> dict[str, Row]:
+    """evalscope keeps a prediction's gold answer and score in a file of their own. These are its columns, by index."""
+    reviews = twin(predictions, "predictions", "reviews")
     return {
-        "response": dig(row, "resps", "0"),
-        "prompt": dig(row, "arguments", "gen_args_0", "arg_0") or dig(row, "arguments", "0", "0"),
-        "problem_id": row.get("doc_hash") or content_id(row["doc"]),  # `doc_id` starts again in every task
-        "ground_truth": row.get("target"),
+        str(row["index"]): {"target": row.get("target"), "acc": dig(row, "sample_score", "score", "value", "acc")}
+        for _, row in (read_rows(reviews) if reviews else ())
+        if isinstance(row, dict) and "index" in row
     }
 
 
-def _lighteval(row: Row) -> Row:
-    # Its `truncated` counts tokens cut from the prompt, and says nothing of the response.
+def _lm_eval(row: Row) -> Row:
+    return {"problem_id": row.get("doc_hash") or content_id(row["doc"])}  # `doc_id` starts again in every task
+
+
+def _lighteval(row: Row) -> Row | None:
     responses = row["predictions"]
+    if not isinstance(responses, list):
+        return None
     responses = responses[0] if len(responses) == 1 and isinstance(responses[0], list) else responses
     return {
         "response": responses,
-        "prompt": row["full_prompt"],
         "problem_id": content_id(row.get("example") or row["full_prompt"]),
-        "ground_truth": dig(row, "gold", "0"),
         "correct": _lighteval_verdict(row.get("metrics"), responses),
     }
 
 
-def _lighteval_nested(row: Row) -> Row:
-    responses, gold = dig(row, "model_response", "text"), dig(row, "doc", "gold_index")
+def _lighteval_nested(row: Row) -> Row | None:
+    if not isinstance(row["model_response"], dict):
+        return None
+    gold = dig(row, "doc", "gold_index")
     return {
-        "response": responses,
-        "prompt": dig(row, "model_response", "input") or dig(row, "doc", "query"),
         "problem_id": content_id(dig(row, "doc", "query")),
         "ground_truth": dig(row, "doc", "choices", str(dig(gold, "0") if isinstance(gold, list) else gold)),
-        "correct": _lighteval_verdict(row.get("metric"), responses),
-        "benchmark": dig(row, "doc", "task_name"),
+        "correct": _lighteval_verdict(row.get("metric"), dig(row, "model_response", "text")),
     }
 
 
@@ -76,40 +81,81 @@ def _lighteval_verdict(metrics: Any, responses: Any) -> Any:
     return next((verdict for name in _LIGHTEVAL_VERDICTS if (verdict := dig(metrics, name)) in (0, 1)), None)
 
 
-def _qwen_math(row: Row) -> Row:
+def _qwen_math(row: Row) -> Row | None:
     # Here `score` holds the checker's true or false for each sample. Numbers in its place could be anything.
     verdicts = row.get("score")
     are_verdicts = isinstance(verdicts, list) and all(isinstance(verdict, bool) for verdict in verdicts)
-    return {
-        "response": row["code"],
-        "prompt": row.get("question"),
-        "ground_truth": row["gt"],
-        "correct": verdicts if are_verdicts else None,
-        "truncated": row.get("finish_reason"),
-    }
+    return {"correct": verdicts if are_verdicts else None} if isinstance(row["code"], list) else None
 
 
-def _batch_result(row: Row) -> Row:
-    body = dig(row, "response", "body") or row["response"]
-    if not _is_completion(body):
+def _batch_result(row: Row) -> Row | None:
+    if isinstance(row.get("response"), str) or not row.keys() & {"response", "result"}:
+        return None
+    if (reply := read_reply(first_at(row, ("response.body", "result.message", "response")))) is None:
         raise FailedRequest("the request failed")
-    return _completion(body) | {"problem_id": row["custom_id"]}
+    return reply | {"problem_id": row.get("problem_id", row["custom_id"])}
 
 
-def _is_completion(body: Any) -> bool:
-    choice = dig(body, "choices", "0")
-    return isinstance(choice, dict) and ("message" in choice or "finish_reason" in choice)
+def _inspect(row: Row) -> Row | None:
+    if not isinstance(row["output"], dict):
+        return None
+    if not row["output"].get("choices"):
+        raise FailedRequest("the sample failed before the model answered")
+    scores = row.get("scores")
+    values = {str(dig(score, "value")) for score in scores.values()} if isinstance(scores, dict) else set()
+    is_verdict = len(row["output"]["choices"]) == 1 and values in ({"C"}, {"I"})  # all its scorers agree
+    return {"correct": values == {"C"} if is_verdict else None}
 
 
-def _completion(body: Row) -> Row:
-    choices = body["choices"]
-    replies = [dig(choice, "message") or dig(choice, "text") for choice in choices]
-    return {
-        "response": Samples({"role": "assistant"} | reply if isinstance(reply, dict) else reply for reply in replies),
-        "truncated": [dig(choice, "finish_reason") for choice in choices],
-        "model": body.get("model"),
-    }
+def _evalscope_review(row: Row) -> Row:
+    """Older versions keep only the text that was scored."""
+    if dig(row, "messages", "1"):
+        return {}
+    return {"response": dig(row, "sample_score", "score", "prediction")}
 
 
-class Samples(list[Any]):
-    """Several responses to one prompt. A plain list of messages would be one conversation."""
+def _slime(row: Row) -> Row:
+    """Its `tokens` are the prompt's and then the response's."""
+    tokens, length = row.get("tokens"), row.get("response_length")
+    if isinstance(tokens, list) and isinstance(length, int) and 0 < length <= len(tokens):
+        return {"token_ids": tokens[-length:], "logprobs": row.get("rollout_log_probs") or None}
+    return {}
+
+
+def _layout(signs: str, derive: Callable[[Row], Row | None] | None = None, **paths: str) -> Layout:
+    return Layout(frozenset(signs.split()), {field: tuple(names.split()) for field, names in paths.items()}, derive)
+
+
+_LAYOUTS = (
+    # lm-evaluation-harness. Its `exact_match` fails a right answer that the task's regex misses, such as a boxed one.
+    _layout(
+        "resps doc",
+        _lm_eval,
+        response="resps.0",
+        prompt="arguments.gen_args_0.arg_0 arguments.0.0",
+        max_tokens="arguments.gen_args_0.arg_1.max_gen_toks arguments.0.1.max_gen_toks",
+        acc="",
+    ),
+    # lighteval, in its flat and its nested form. Its `truncated` counts tokens cut from the prompt.
+    _layout("predictions full_prompt", _lighteval, prompt="full_prompt", ground_truth="gold.0", truncated=""),
+    _layout(
+        "model_response doc",
+        _lighteval_nested,
+        response="model_response.text",
+        prompt="model_response.input doc.query",
+        benchmark="doc.task_name",
+    ),
+    # Qwen's math evaluation.
+    _layout("code gt pred", _qwen_math, response="code", prompt="question", ground_truth="gt"),
+    # OpenAI's and Anthropic's batch APIs.
+    _layout("custom_id", _batch_result),
+    # Inspect. Its `input` lacks what solvers add, such as the options.
+    _layout("epoch target output", _inspect, response="output", prompt="", messages="messages input", problem_id="id"),
+    # evalscope's reviews. Its predictions hold a reply under `model_output`, which needs no layout.
+    _layout("index sample_score", _evalscope_review, acc="sample_score.score.value.acc"),
+    # OpenCompass's predictions, and the details of its results, whose `predictions` are extracted answers.
+    _layout("origin_prompt prediction", response="prediction", prompt="origin_prompt"),
+    _layout("origin_prediction references", response="origin_prediction", ground_truth="references"),
+    # slime. Elsewhere, `label` may be a grade or a class.
+    _layout("response label status", _slime, ground_truth="label ground_truth answer"),
+)

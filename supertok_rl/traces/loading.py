@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from supertok_rl.config import ConfigLike, as_config
@@ -10,7 +11,16 @@ from supertok_rl.errors import InputError
 from supertok_rl.files import PathLike
 from supertok_rl.progress import say
 from supertok_rl.traces import values
-from supertok_rl.traces.chat import REASONING_KEYS, as_messages, is_chat, question_of, reasoning_of, with_reasoning
+from supertok_rl.traces.chat import (
+    REASONING_KEYS,
+    as_messages,
+    is_chat,
+    is_parts,
+    question_of,
+    reasoning_of,
+    reasoning_text,
+    with_reasoning,
+)
 from supertok_rl.traces.columns import (
     BENCHMARK_NAMES,
     GROUND_TRUTH_NAMES,
@@ -19,9 +29,14 @@ from supertok_rl.traces.columns import (
     Columns,
     MissingColumn,
 )
-from supertok_rl.traces.dumps import Samples, read_dump
-from supertok_rl.traces.paths import Paths
+from supertok_rl.traces.dumps import evalscope_reviews, read_dump
+from supertok_rl.traces.harness import StrippedThinking
+from supertok_rl.traces.namesakes import Namesakes
+from supertok_rl.traces.options import with_options
+from supertok_rl.traces.paths import Paths, list_files
+from supertok_rl.traces.questions import whole_question
 from supertok_rl.traces.record import Messages, Trace
+from supertok_rl.traces.replies import Samples, read_reply
 from supertok_rl.traces.rows import BadRow
 from supertok_rl.traces.scanning import RowReader, scan
 
@@ -40,7 +55,8 @@ _USUAL_NAMES = {
     "problem_id": PROBLEM_ID_NAMES,
     "ground_truth": GROUND_TRUTH_NAMES,
     "correct": ("correct", "is_correct", "correctness", "correctness_math_verify"),
-    "truncated": ("truncated", "finish_reason", "finish_reasons"),
+    "truncated": ("truncated", "is_truncated", "finish_reason", "finish_reasons"),
+    "ending": ("done_reason", "stop_reason", "meta_info.finish_reason", "metadata.finish_reason", "status"),
     "token_ids": ("token_ids", "completion_ids", "response_ids", "output_ids"),
     "logprobs": ("logprobs",),
     "benchmark": BENCHMARK_NAMES,
@@ -56,19 +72,24 @@ _CONVERTERS: dict[str, Callable[[Any, str], Any]] = {
     "ground_truth": values.as_ground_truth,
     "correct": values.as_flag,
     "truncated": values.as_truncated,
+    "ending": values.as_ending,
+    "acc": values.as_verdict,
     "benchmark": values.as_name,
     "model": values.as_name,
     "seed": values.as_seed,
     "stopped": values.as_flag,
 }
 # Where a row holds several responses, these hold a value for each.
-_PER_SAMPLE = ("reasoning", "correct", "acc", "truncated", "token_ids", "logprobs", "stopped")
+_PER_SAMPLE = ("reasoning", "correct", "acc", "truncated", "ending", "token_ids", "logprobs", "stopped")
 
 
 def read_traces(*paths: Paths, config: ConfigLike = None) -> Iterator[Trace]:
     """Stream the traces in files, folders or globs, in order. A missing path fails at once, a bad row when reached."""
     settings = as_config(config).traces
-    return scan(paths, lambda: _TraceReader(settings), "traces", settings.skip_bad_rows)
+    namesakes = Namesakes()
+    return scan(
+        list_files(paths), lambda path: _TraceReader(path, settings, namesakes), "traces", settings.skip_bad_rows
+    )
 
 
 def each_trace(source: TraceSource, config: ConfigLike = None) -> Iterator[Trace]:
@@ -86,31 +107,58 @@ def each_trace(source: TraceSource, config: ConfigLike = None) -> Iterator[Trace
 
 
 class _TraceReader(RowReader[Trace]):
-    def __init__(self, settings: TracesConfig) -> None:
+    def __init__(self, path: Path, settings: TracesConfig, namesakes: Namesakes) -> None:
         self.columns = Columns(_USUAL_NAMES, settings.columns, "traces.columns")
+        self._path, self._namesakes = path, namesakes
+        self._reviews = evalscope_reviews(path)
+        self._stripped = StrippedThinking()
         self._lm_eval_filter: Any = None
         self._warned_of_logprobs = False
 
     def read(self, row: dict[str, Any], origin: str) -> list[Trace]:
-        known = None if "response" in self.columns.named else read_dump(row)
-        if known is not None and self._repeats_under_another_filter(row):
+        if self._reviews:
+            row = self._reviews.get(str(row.get("index")), {}) | row
+        if self._repeats_under_another_filter(row):
             return []
-        cells = self.columns.pick(row, known)
+        cells = self._cells(row)
+        if "logprobs" in cells and "token_ids" not in cells and not self._warned_of_logprobs:
+            self._warned_of_logprobs = True
+            say(f"{origin}: logprobs without token ids cannot be matched to tokens, and are not used.")
+        traces = [self._namesakes.marked(_trace(sample, origin), self._path) for sample in _samples(cells)]
+        return self._stripped.hold(traces, cells.get("max_tokens")) if "resps" in row else traces
+
+    def finish(self) -> list[Trace]:
+        return self._stripped.release(self._path)
+
+    def _cells(self, row: dict[str, Any]) -> dict[str, Any]:
+        named = self.columns.named
+        dump = None if "response" in named else read_dump(row)
+        if dump is None and "response" not in named and (reply := read_reply(row)):
+            # Beside a reply, these names hold the request's settings.
+            cells = self.columns.pick(row, reply | dict.fromkeys(("reasoning", "token_ids", "logprobs")))
+        else:
+            cells = self.columns.pick(row, dump)
+        if isinstance(cells.get("response"), dict) and (reply := read_reply(cells["response"])):
+            cells = reply | cells | {"response": reply["response"], "ending": reply["ending"]}
         if "response" not in cells:
             # A server leaves the answer null when the thinking was cut off.
             error = self.columns.missing("response", row)
             if isinstance(error, MissingColumn) or "reasoning" not in cells:
                 raise error
-        if "correct" in self.columns.named:
-            cells.pop("acc", None)
-        if "logprobs" in cells and "token_ids" not in cells and not self._warned_of_logprobs:
-            self._warned_of_logprobs = True
-            say(f"{origin}: logprobs without token ids cannot be matched to tokens, and are not used.")
-        return [_trace(sample, origin) for sample in _samples(cells)]
+        for field, fallback in (("correct", "acc"), ("truncated", "ending")):
+            if field in named:
+                cells.pop(fallback, None)
+        if dump is None and isinstance(cells.get("prompt"), str):
+            # A column called `prompt` is what the model saw. Under other names there is only the data set's question.
+            as_seen = "prompt" in named or cells["prompt"] is row.get("prompt")
+            if not as_seen:
+                cells["prompt"] = whole_question(row) or cells["prompt"]
+            cells = with_options(cells, row, as_seen, "ground_truth" in named)
+        return cells
 
     def _repeats_under_another_filter(self, row: dict[str, Any]) -> bool:
         """lm-eval writes all its samples once for each answer filter of the task."""
-        if "resps" not in row:
+        if "resps" not in row or "doc" not in row:
             return False
         self._lm_eval_filter = self._lm_eval_filter or row.get("filter")
         return bool(row.get("filter") != self._lm_eval_filter)
@@ -118,21 +166,24 @@ class _TraceReader(RowReader[Trace]):
 
 def _samples(cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
     responses = cells.get("response")
-    if not isinstance(responses, list) or (is_chat(responses) and not isinstance(responses, Samples)):
-        yield cells
-        return
+    if not isinstance(responses, Samples):
+        if is_parts(responses):
+            cells["response"] = responses = {"role": "assistant", "content": responses}
+        if not isinstance(responses, list) or is_chat(responses):
+            yield cells
+            return
     if not responses:
         raise BadRow("its list of responses is empty. Remove the row.")
     for index, response in enumerate(responses):
         sample = cells | {"response": response}
-        if isinstance(response, dict) and not is_chat(response) and "text" in response:  # vLLM's outputs
-            own = {"response": "text", "truncated": "finish_reason", "token_ids": "token_ids"}
-            sample |= {field: response.get(key) for field, key in own.items()}
-        if sample["response"] is None:
-            raise BadRow(f"response {index + 1} of its {len(responses)} is empty. Fill it in, or remove the row.")
         for field in _PER_SAMPLE:
             if field in cells:
                 sample[field] = _own_value(cells[field], field, index, len(responses))
+        if isinstance(response, dict) and not is_chat(response) and "text" in response:  # vLLM's outputs
+            own = {"ending": response.get("finish_reason"), "token_ids": response.get("token_ids")}
+            sample = own | sample | {"response": response["text"]}
+        if sample["response"] is None:
+            raise BadRow(f"response {index + 1} of its {len(responses)} is empty. Fill it in, or remove the row.")
         yield {field: cell for field, cell in sample.items() if cell is not None}
 
 
@@ -144,8 +195,8 @@ def _own_value(cell: Any, field: str, index: int, count: int) -> Any:
         return cell[index]
     if count == 1:
         return cell
-    if field == "acc":
-        return None  # the mean over the samples
+    if field in ("acc", "ending") or (field == "reasoning" and not reasoning_text(cell)):
+        return None  # it is about the whole request
     raise BadRow(
         f"it has {count} responses, and `{field}` does not hold a value for each. "
         f"Mend the row, or pass --set traces.columns.{field}=ignore."
@@ -154,8 +205,11 @@ def _own_value(cell: Any, field: str, index: int, count: int) -> Any:
 
 def _trace(cells: dict[str, Any], origin: str) -> Trace:
     fields = {field: convert(cells[field], field) for field, convert in _CONVERTERS.items() if field in cells}
-    if fields.get("correct") is None and cells.get("acc") in (0, 1) and not cells.get("grader_error"):
-        fields["correct"] = bool(cells["acc"])
+    ending, acc = fields.pop("ending", None), fields.pop("acc", None)
+    if fields.get("correct") is None and acc is not None and not values.as_verdict(cells.get("grader_error"), ""):
+        fields["correct"] = acc
+    if fields.get("truncated") is None:
+        fields["truncated"] = ending
 
     answer, reasoning, earlier = _response(cells)
     response = with_reasoning(reasoning, answer) if reasoning else answer
@@ -172,9 +226,7 @@ def _trace(cells: dict[str, Any], origin: str) -> Trace:
 
 def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
     """The reply, any thinking stored apart from it, and the turns that came before."""
-    response, reasoning = cells.get("response", ""), cells.get("reasoning")
-    if not isinstance(reasoning, str) or reasoning.isspace():
-        reasoning = None  # APIs also use these names for a request's settings
+    response, reasoning = cells.get("response", ""), reasoning_text(cells.get("reasoning"))
     if not is_chat(response):
         return values.as_text(response, "response"), reasoning, ()
     turns = as_messages(response, "response")
@@ -186,6 +238,8 @@ def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
 
 def _prompt(cells: dict[str, Any], earlier: Messages) -> tuple[str | None, Messages | None]:
     prompt = cells.get("prompt")
+    if prompt is None and isinstance(cells.get("messages"), str):
+        prompt = cells["messages"]
     if isinstance(prompt, list | dict):
         earlier, prompt = as_messages(prompt, "prompt") + earlier, None
     elif not earlier and is_chat(turns := cells.get("messages")):

@@ -1,36 +1,31 @@
-"""Streams the rows of one JSON Lines, JSON or Parquet file, whatever they mean."""
+"""Streams the rows of JSON Lines or JSON, whatever they mean."""
 
 import codecs
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from io import BufferedReader, FileIO
 from itertools import chain
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import orjson
 
 from supertok_rl.errors import InputError
 
 MAX_ROW_BYTES = 64 << 20
+CHUNK_BYTES = 1 << 20
 
-_CHUNK_BYTES = 1 << 20
-_PARQUET_BATCH_ROWS = 64
 _LONGEST_LITERAL = len("-Infinity")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 # Python's json module and pandas write NaN for a missing value, and some writers leave tabs unescaped.
 _LENIENT = json.JSONDecoder(parse_constant=lambda _: None, strict=False)
 
-_TOO_LARGE = (
+TOO_LARGE = (
     f"it is over {MAX_ROW_BYTES >> 20} MiB, the limit for one row. Save the file as JSON Lines, with one trace a line."
 )
 _TOO_DEEP = "it is nested past the limit of about 1,000 levels. Remove the row."
-_NOT_UTF8 = "it is not UTF-8 text. Save the file as UTF-8 JSON Lines, JSON or Parquet."
+NOT_UTF8 = "it is not UTF-8 text. Save the file as UTF-8; in a spreadsheet that is `CSV UTF-8`."
 _CUT_OFF = "the file is cut off in this row. If nothing is still writing to it, remove that last row."
 
 
@@ -38,40 +33,10 @@ class BadRow(InputError):
     """What is wrong with one row. Whoever catches it adds the file and the row's number."""
 
 
-def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each row with its number, which in JSON Lines is its line. A row that cannot be parsed comes as a `BadRow`.
-
-    The content decides the format, since `.json` files often hold lines, and a pipe has no suffix.
-    """
-    try:
-        with BufferedReader(FileIO(path), _CHUNK_BYTES) as file:
-            magic = file.peek(4)
-            if magic.startswith(b"PAR1"):
-                yield from enumerate(_parquet_rows(path), 1)
-            else:
-                yield from _json_rows(gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is a cut-off or damaged gzip file ({error}). Copy or write it again.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-
-
-def _parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        with ParquetFile(path, buffer_size=_CHUNK_BYTES, pre_buffer=False) as file:
-            for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
-                yield from batch.to_pylist()
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} is a cut-off or damaged Parquet file ({error}). Copy or write it again.") from None
-
-
-def _json_rows(file: "BufferedReader[FileIO] | gzip.GzipFile") -> Iterator[tuple[int, Any]]:
-    rest = iter(partial(file.read, _CHUNK_BYTES), b"")
+def json_rows(file: BinaryIO) -> Iterator[tuple[int, Any]]:
+    rest = iter(partial(file.read, CHUNK_BYTES), b"")
     # An array is often one line, as long as the file.
-    if file.peek(16).removeprefix(codecs.BOM_UTF8).startswith(b"["):
+    if file.peek(16).removeprefix(codecs.BOM_UTF8).startswith(b"["):  # type: ignore[attr-defined]
         yield from enumerate(_Document(rest).rows(), 1)
         return
     started = False
@@ -83,7 +48,7 @@ def _json_rows(file: "BufferedReader[FileIO] | gzip.GzipFile") -> Iterator[tuple
             yield from enumerate(_Document(chain([line], rest)).rows(), 1)
             return
         started = True
-        yield number, _parse_line(line)
+        yield number, parse_row(line)
         if len(line) > MAX_ROW_BYTES:
             _skip_rest_of_line(line, file.readline)
 
@@ -93,17 +58,17 @@ def _starts_document(line: bytes) -> bool:
     line = line.strip()
     if line.startswith(b"[") or line.endswith((b"{", b"[", b",")):
         return True
-    return line.endswith(b"}") and isinstance(_parse_line(line), BadRow)
+    return line.endswith(b"}") and isinstance(parse_row(line), BadRow)
 
 
 def _skip_rest_of_line(piece: bytes, readline: Callable[[int], bytes]) -> None:
     while piece and not piece.endswith(b"\n"):
-        piece = readline(_CHUNK_BYTES)
+        piece = readline(CHUNK_BYTES)
 
 
-def _parse_line(line: bytes) -> Any:
+def parse_row(line: bytes) -> Any:
     if len(line) > MAX_ROW_BYTES:
-        return BadRow(_TOO_LARGE)
+        return BadRow(TOO_LARGE)
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -114,7 +79,7 @@ def _parse_line(line: bytes) -> Any:
         if text[end:] not in ("", ","):
             raise json.JSONDecodeError("More follows the row", text, end)
     except UnicodeDecodeError as error:
-        return BadRow(_CUT_OFF if error.reason == "unexpected end of data" else _NOT_UTF8)
+        return BadRow(_CUT_OFF if error.reason == "unexpected end of data" else NOT_UTF8)
     except RecursionError:
         return BadRow(_TOO_DEEP)
     except ValueError as error:
@@ -141,9 +106,9 @@ def _not_json(error: ValueError, start: int) -> BadRow:
     reason = str(error)
     if isinstance(error, json.JSONDecodeError):
         if "\0" in error.doc[start : start + 4]:
-            return BadRow(_NOT_UTF8)
+            return BadRow(NOT_UTF8)
         reason = f"{error.msg.removesuffix(' at')} at character {error.pos - start + 1}"
-    return BadRow(f"it is not valid JSON ({reason}). Mend or remove the row; JSON Lines, JSON and Parquet are read.")
+    return BadRow(f"it is not valid JSON ({reason}). Mend or remove the row. If the file is a table, call it .csv.")
 
 
 class _Document:
@@ -169,7 +134,7 @@ class _Document:
         except BadRow as error:
             yield UnreadableRest(str(error))
         except UnicodeDecodeError as error:
-            yield UnreadableRest(_CUT_OFF if error.reason == "unexpected end of data" else _NOT_UTF8)
+            yield UnreadableRest(_CUT_OFF if error.reason == "unexpected end of data" else NOT_UTF8)
         except RecursionError:
             yield UnreadableRest(_TOO_DEEP)
 
@@ -187,7 +152,7 @@ class _Document:
                 if not _ran_out(error) or self._text[self._at] not in "{[":
                     raise _not_json(error, self._at) from None
                 if len(self._text) - self._at >= MAX_ROW_BYTES:
-                    raise BadRow(_TOO_LARGE) from None
+                    raise BadRow(TOO_LARGE) from None
                 if not self._read_more():
                     raise BadRow(_CUT_OFF) from None
             else:

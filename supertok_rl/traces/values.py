@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from supertok_rl.traces.delimited import CommaNumber
 from supertok_rl.traces.rows import BadRow
 
 _FLAG_WORDS = {
@@ -16,7 +17,8 @@ _FLAG_WORDS = {
     **dict.fromkeys(("false", "no", "0", "0.0", "-1", "-1.0", "incorrect", "wrong"), False),
     **dict.fromkeys(("", "none", "null", "nan", "n/a"), None),
 }
-_CUT_OFF_REASONS = {"length", "max_tokens", "max_output_tokens", "abort", "aborted", "content_filter", "repetition"}
+# Every server has its own word for a response that did not end by itself: `length`, `model_length`, `MAX_TOKENS`...
+_CUT_OFF_REASON = re.compile(r"length|max\w*tokens|limit|exceeded|truncat|incomplete|abort|cancel|filter|repetition")
 _WORKED_SOLUTION_END = re.compile(r"(?:^|\s)####[ \t]*([^#\n]+)\s*\Z")
 _GROUPED_DIGITS = re.compile(r"-?[0-9]{1,3}(,[0-9]{3})+(\.[0-9]+)?")
 _LARGEST_EXACT_FLOAT = 2.0**53
@@ -57,12 +59,23 @@ def as_truncated(value: Any, field: str) -> bool | None:
     if isinstance(value, dict):  # SGLang
         value = value.get("type", value)
     if isinstance(value, str) and (word := value.strip().lower()) not in _FLAG_WORDS:
-        return word in _CUT_OFF_REASONS or word == "truncated"
+        return bool(_CUT_OFF_REASON.search(word))
     return as_flag(value, field)
 
 
+def as_ending(value: Any, field: str) -> bool | None:
+    """Whether a response was cut off, from a column that may also hold other things, such as a stop token's id."""
+    reason = value.get("type") if isinstance(value, dict) else value
+    return bool(_CUT_OFF_REASON.search(reason.lower())) if isinstance(reason, str) and reason else None
+
+
+def as_verdict(value: Any, field: str) -> bool | None:
+    """From a metric, which judges one response only where it is 0 or 1."""
+    return _FLAG_WORDS.get(str(value).lower()) if isinstance(value, str | int | float) and value != -1 else None
+
+
 def as_seed(value: Any, field: str) -> int | None:
-    name = as_name(value, field)
+    name = (as_name(value, field) or "").removesuffix(".0") or None
     if name is not None and not (re.fullmatch(r"-?[0-9]{1,20}", name) and -(2**63) <= int(name) < 2**64):
         raise wrong_kind(field, value, "a whole number of at most 64 bits")
     return None if name is None else int(name)
@@ -73,7 +86,9 @@ def as_ground_truth(value: Any, field: str) -> str | None:
     if isinstance(value, list) and len(value) <= 1:
         return as_ground_truth(value[0], field) if value and value[0] is not None else None
     if isinstance(value, list | dict):
-        return _as_json(value, field).decode()
+        return as_json(value, field).decode()
+    if isinstance(value, CommaNumber):
+        raise wrong_kind(field, value, "written with a point and no separators, since its comma could mean either")
     text = as_text(value, field).strip()
     if "####" in text and (ending := _WORKED_SOLUTION_END.search(text, max(text.rfind("####") - 1, 0))):
         text = ending[1].strip()
@@ -104,10 +119,10 @@ def _as_numbers(value: Any, field: str, type_code: str, expected: str) -> list[A
 
 def content_id(value: Any) -> str:
     """An id for a problem that has none: the same in any file and any order."""
-    return blake2b(_as_json(value, "prompt"), digest_size=8).hexdigest()
+    return blake2b(as_json(value, "prompt"), digest_size=8).hexdigest()
 
 
-def _as_json(value: Any, field: str) -> bytes:
+def as_json(value: Any, field: str) -> bytes:
     try:
         return orjson.dumps(value, default=str, option=orjson.OPT_SORT_KEYS)
     except orjson.JSONEncodeError:

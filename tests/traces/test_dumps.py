@@ -2,8 +2,10 @@
 
 import pytest
 
+from supertok_rl.errors import InputError
 from supertok_rl.files import write_jsonl
 from supertok_rl.traces.loading import read_traces
+from supertok_rl.traces.thinking import split_thinking
 
 USER, REPLY = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "R"}
 THOUGHT = "<think>\nT\n</think>\n\nR"
@@ -129,3 +131,90 @@ def test_real_dumps_load_as_they_are(shared_data, name, count, labelled, with_an
     assert sum(bool(trace.response) for trace in traces) == count
     assert sum(trace.correct is not None for trace in traces) == labelled
     assert sum(trace.ground_truth is not None for trace in traces) == with_answer
+
+
+def part(kind, text, key="text"):
+    return {"type": kind, key: text}
+
+
+THINKING_PARTS = [
+    part("reasoning", "T", "reasoning"),
+    part("reasoning", "T"),
+    part("thinking", "T", "thinking"),
+    part("thinking", [part("text", "T")], "thinking"),
+    part("reasoning", [part("summary_text", "T")], "summary"),
+    {"type": "reasoning", "reasoning": "cipher", "redacted": True, "summary": "T"},
+    {"text": "T", "thought": True},
+]
+
+
+@pytest.mark.parametrize("thinking", THINKING_PARTS)
+def test_typed_parts_keep_their_thinking(read, thinking):
+    content = [thinking, part("tool_result", "42", "content"), part("text", "R")]
+    assert read({"messages": [USER, REPLY | {"content": content}]})[0].response == THOUGHT
+
+
+ITEMS = [
+    {"type": "reasoning", "summary": [part("summary_text", "S")], "content": [part("reasoning_text", "T")]},
+    {"type": "message", "role": "assistant", "content": [part("output_text", "R")]},
+]
+CUT_OFF_REPLIES = {
+    "chat": completion((REPLY | {"reasoning_details": [part("reasoning.text", "T")]}, "length")),
+    "responses": {"object": "response", "status": "incomplete", "reasoning": {"effort": "low"}, "output": ITEMS},
+    "anthropic": {"type": "message", "content": [THINKING_PARTS[2], part("text", "R")], "stop_reason": "max_tokens"},
+    "gemini": {
+        "candidates": [{"content": {"parts": [THINKING_PARTS[-1], {"text": "R"}]}, "finishReason": "MAX_TOKENS"}]
+    },
+    "ollama chat": {"message": REPLY | {"thinking": "T"}, "done": True, "done_reason": "length"},
+    "ollama generate": {"created_at": "", "response": "R", "thinking": "T", "done": True, "done_reason": "length"},
+    "sglang": {"text": THOUGHT, "meta_info": {"finish_reason": {"type": "length"}}},
+}
+
+
+@pytest.mark.parametrize("server", CUT_OFF_REPLIES)
+def test_a_reply_keeps_the_columns_beside_it(read, server):
+    reply, own = CUT_OFF_REPLIES[server], {"question": "Q", "answer": 7, "correct": False}
+    traces = read(own | reply, own | {"response": reply}, own | {"custom_id": "1", "response": {"body": reply}})
+    assert [(t.prompt, t.response, t.ground_truth, t.correct, t.truncated) for t in traces] == [
+        ("Q", THOUGHT, "7", False, True)
+    ] * 3
+
+
+def test_a_streamed_piece_is_no_trace(read):
+    with pytest.raises(InputError, match="streamed"):
+        read({"message": REPLY, "done": False})
+
+
+def test_cut_off_flags(read):
+    flags = [{"stop_reason": "max_tokens"}, {"status": "aborted"}, {"is_truncated": 1}, {"status": "completed"}]
+    traces = read(*({"response": "R"} | flag for flag in [*flags, {"stop_reason": 128009}]))
+    assert [trace.truncated for trace in traces] == [True, True, True, False, None]
+
+
+def test_lm_eval_answers_whose_thinking_was_removed(read, capsys):
+    def unfinished(*responses):
+        arguments = {"gen_args_0": {"arg_0": "Q<think>\n", "arg_1": {"max_gen_toks": 50}}}
+        traces = read(*({"doc": {}, "arguments": arguments, "resps": [[response]]} for response in responses))
+        assert [trace.response for trace in traces] == list(responses)
+        return [split_thinking(trace.response, trace.prompt).unfinished for trace in traces]
+
+    assert unfinished("So", "T</think>R", "So") == [True, False, True] and not capsys.readouterr().err
+    assert unfinished("R", "word " * 50) == [False, True] and "removed the thinking" in capsys.readouterr().err
+
+
+def test_one_id_in_two_benchmarks_is_two_problems(read, tmp_path):
+    row = {"problem_id": 0, "prompt": "Q", "response": "R", "answer": 1}
+    first, reworded, *others = read(
+        row, row | {"prompt": "Q?"}, row | {"benchmark": "b"}, row | {"prompt": "P", "answer": 2}
+    )
+    assert first.group == reworded.group and len({trace.group for trace in [first, *others]}) == 3
+    write_jsonl(tmp_path / "other.jsonl", [row, row | {"prompt": "P"}])
+    traces = list(read_traces(tmp_path))
+    assert traces[0].group == traces[-2].group != traces[-1].group and traces[-1].problem_id == "0"
+
+
+def test_a_traces_gold_position_becomes_its_letter(read):
+    row = {"question": "Q", "choices": ["x", "y"], "answer": 1, "response": "B"}
+    bare, shuffled, open_ended = read(row, row | {"prompt": "Q (A) y (B) x"}, row | {"prompt": "Q", "answer": "y"})
+    assert [trace.ground_truth for trace in (bare, shuffled, open_ended)] == ["B", "A", "y"]
+    assert "B. y" in bare.prompt and open_ended.prompt == "Q"

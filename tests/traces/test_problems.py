@@ -92,3 +92,107 @@ def test_an_instruction_keeps_its_input(read):
 def test_an_empty_question_is_refused(read):
     with pytest.raises(InputError, match="row 1: its question is empty"):
         read({"question": " ", "answer": 1})
+
+
+LISTED = "Q\n\nA. w\nB. x\nC. y\nD. z\n\nAnswer with the letter of the correct option."
+TEXTS = ["w", "x", "y", "z"]
+BY_LETTER = dict(zip("ABCD", TEXTS, strict=True))
+THIRD_IS_RIGHT = {
+    "mmlu": {"choices": TEXTS, "answer": 2},
+    "mmlu-pro": {"options": TEXTS, "answer": "C", "answer_index": 2, "cot_content": "Let us think. It is C."},
+    "supergpqa": {"options": TEXTS, "answer": "y", "answer_letter": "C"},
+    "c-eval": BY_LETTER | {"answer": "C"},
+    "arc": {"choices": {"text": TEXTS, "label": ["1", "2", "3", "4"]}, "answerKey": "3"},
+    "arc's own": {
+        "question": {"stem": "Q", "choices": [{"text": t, "label": a} for a, t in BY_LETTER.items()]},
+        "answerKey": "C",
+    },
+    "medqa": {"options": BY_LETTER, "answer": "y", "answer_idx": "C"},
+    "medmcqa": {f"op{letter.lower()}": text for letter, text in BY_LETTER.items()} | {"cop": 2},
+    "aqua": {"options": ["A)w", "B)x", "C)y", "D)z"], "rationale": "So it is y.", "correct": "C"},
+    "mathqa": {"options": "a ) w , b ) x , c ) y , d ) z", "correct": "c"},
+    "winogrande": {f"option{n}": text for n, text in enumerate(TEXTS, 1)} | {"answer": "3"},
+    "musr": {"choices": str(TEXTS), "answer_index": 2},
+    "numpy": {"choices": "['w' 'x'\n 'y' \"z\"]", "label": "2"},
+    "by text": {"options": [*TEXTS, None], "answer": "y"},
+    "in brackets": {"options": TEXTS, "target": "(C)"},
+    "listed already": {"question": LISTED, "options": TEXTS, "answer": 2},
+}
+
+
+@pytest.mark.parametrize("layout", THIRD_IS_RIGHT)
+def test_options_are_listed_and_the_answer_is_a_letter(read, layout):
+    (problem,) = read({"question": "Q"} | THIRD_IS_RIGHT[layout])
+    assert (problem.prompt, problem.ground_truth) == (LISTED, "C")
+
+
+def test_options_stored_with_the_right_one_first_are_shuffled(read):
+    wrong = {f"Incorrect Answer {n}": f"wrong {n}\n" for n in (1, 2, 3)}
+    rows = [
+        {"Pre-Revision Question": "Is it so?", "Question": "Q", "Correct Answer": f"right {n}"} | wrong
+        for n in range(40)
+    ]
+    problems = read(*rows, {"question": "Q", "mc1_targets": {"choices": ["right", "w", "x"], "labels": [1, 0, 0]}})
+    assert all(f"\n{problem.ground_truth}. right" in problem.prompt for problem in problems)
+    assert {problem.ground_truth for problem in problems} == set("ABCD")
+    assert read(rows[7]) == [problems[7]]
+
+
+@pytest.mark.parametrize(
+    ("options", "answers", "letters"),
+    [
+        (["1", "2", "3"], [0, 2], "AC"),
+        (["x", "y", "z"], [1, 3], "AC"),
+        (["2", "1", "0"], ["1", "2"], "BA"),
+        (["2", "1", "64"], [1, 64], "BC"),
+        ([2, 1, 3], [2, 1], "AB"),
+        (["B", "C", "A"], ["A", "B"], "AB"),
+        (["x", "y", "z"], ["A", "z"], "AC"),
+    ],
+)
+def test_the_whole_file_shows_how_answers_name_options(read, options, answers, letters):
+    problems = read(*({"question": "Q", "options": options, "answer": answer} for answer in answers))
+    assert "".join(problem.ground_truth for problem in problems) == letters
+
+
+def test_answers_that_leave_doubt_are_named(read, capsys):
+    row = {"question": "Q", "options": TEXTS}
+    assert read(row | {"answer": 1})[0].ground_truth == "B" and "a position from 1" in capsys.readouterr().err
+    with pytest.raises(InputError, match="names none of its 4 options"):
+        read(row | {"answer": "v"})
+    with pytest.raises(InputError, match="in another way"):
+        read(row | {"answer": 0}, row | {"answer": 4})
+    assert read(row | {"answer": "v"}, ground_truth="answer")[0].ground_truth == "v"
+    assert read(row | {"answer": [0, 2]})[0].ground_truth == "AC"
+
+
+def test_variables_are_not_options(read):
+    assert read({"question": "Q", "a": 1, "b": 2, "answer": 1})[0].prompt == "Q"
+
+
+@pytest.mark.parametrize(
+    ("row", "prompt"),
+    [
+        ({"Question": "Q?", "Body": "Tom has 6."}, "Tom has 6.\n\nQ?"),
+        ({"context": ["One.", "Two."], "question": "Q?"}, "One.\nTwo.\n\nQ?"),
+        ({"Instruction": "Multiply by 2.", "Input": "2"}, "Multiply by 2.\n\n2"),
+        ({"prompt": "Tom has 6. Q? Box it.", "body": "Tom has 6.", "question": "Q?"}, "Tom has 6. Q? Box it."),
+        ({"worked_solution": "It is 6.", "topic": "Sums of things.", "question": "Q?", "context": None}, "Q?"),
+    ],
+)
+def test_a_question_in_several_columns_is_joined(read, row, prompt):
+    assert read(row | {"answer": 6})[0].prompt == prompt
+
+
+def test_prose_that_is_left_over_is_named(read, capsys):
+    row = {"setup": "Tom has six bags.", "question": "Q?", "answer": 6}
+    with pytest.raises(InputError, match=r"`setup` was left over.*prompt=setup\+question"):
+        read(row)
+    assert read(row, prompt="setup+question")[0].prompt == "Tom has six bags.\n\nQ?"
+    assert read(row, prompt="question")[0].prompt == "Q?"
+    assert read(dict(reversed(row.items())))[0].prompt == "Q?" and "`setup` was left over" in capsys.readouterr().err
+
+
+def test_benchmarks_may_share_ids(read):
+    first, second = read(*({"problem_id": 0, "prompt": name, "benchmark": name} for name in "ab"))
+    assert first.group != second.group

@@ -153,7 +153,7 @@ BAD = {
     "utf-16": (LINES.decode().encode("utf-16"), "not UTF-8"),
     "utf-16 without a mark": ('{"response": "a"}\n'.encode("utf-16-le"), "not UTF-8"),
     "latin-1": (LINES + '{"response": "é "}\n'.encode("latin-1"), "row 3: it is not UTF-8"),
-    "csv": (b"prompt,response\nQ,R\n", "JSON Lines, JSON and Parquet are read"),
+    "csv": (b"prompt,response\nQ,R\n", "If the file is a table, call it .csv"),
     "no object": (LINES + b'"text"\n', "row 3: it is 'text', not an object"),
     "no response": ([{"respons": "R", "id": 1}], r"has: respons, id\).*traces.columns.response=respons"),
     "null response": ([{"response": None}], "`response` is empty"),
@@ -233,6 +233,8 @@ KEYS = st.sampled_from(
         {name for names in loading._USUAL_NAMES.values() for name in names}
         | {"role", "from", "value", "content", "text", "choices", "message", "custom_id", "body", "resps", "doc"}
         | {"predictions", "full_prompt", "gold_index", "metrics", "code", "pred", "score", "data", "extra_info"}
+        | {"options", "label", "labels", "A", "B", "mc1_targets", "incorrect_answers", "answer_index", "stem", "type"}
+        | {"epoch", "scores", "done", "created_at", "candidates", "parts", "index", "sample_score", "context"}
     )
 )
 CELLS = st.recursive(
