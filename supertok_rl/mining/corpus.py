@@ -14,7 +14,7 @@ from supertok_rl.mining.threads import ordered_map
 from supertok_rl.progress import track
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import draw_lot, is_held_out
-from supertok_rl.traces.thinking import split_thinking, styles_of
+from supertok_rl.traces.thinking import closes_thinking, split_thinking, styles_of
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
@@ -168,7 +168,10 @@ class Corpus:
         return ids, np.where(np.isfinite(bits), bits.clip(0, 64), np.nan)
 
     def _thinking(self, response: str, trace: Trace) -> tuple[int, int]:
-        thinking = split_thinking(response, trace.prompt, styles=styles_of(self._config.moves))
+        styles = styles_of(self._config.moves)
+        thinking = split_thinking(response, trace.prompt, styles=styles)
+        if not thinking.opened and closes_thinking(trace.prompt, styles):  # the whole response is its answer
+            return 0, 0
         return thinking.start, thinking.end
 
 

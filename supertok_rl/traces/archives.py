@@ -34,7 +34,9 @@ def archive_rows(path: Path) -> Iterator[Any]:
                 raise InputError(
                     f"{path} is a zip file, but no Inspect log or slime dump. Unpack it, or save a workbook as CSV."
                 )
-    except (BadZipFile, EOFError, OSError, zlib.error, RuntimeError) as error:
+    except InputError:
+        raise
+    except (BadZipFile, EOFError, OSError, zlib.error, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is a cut-off or damaged zip file ({error}). Copy or write it again.") from None
 
 

@@ -58,10 +58,12 @@ class Columns:
 
     def pick(self, row: dict[str, Any], known: dict[str, Any] | None = None) -> dict[str, Any]:
         """The fields that the row has a value for. A field in `known`, a dump's own reading, is not looked for."""
-        known = known or {}
-        cells = {field: cell for field, cell in known.items() if cell is not None and field not in self.named}
-        for field, steps in self._plan(tuple(row)):
-            if field not in cells and (field not in known or field in self.named):
+        cells, plan = {}, self._plan(tuple(row))
+        if known:
+            cells = {field: cell for field, cell in known.items() if cell is not None and field not in self.named}
+            plan = [(field, steps) for field, steps in plan if field not in known or field in self.named]
+        for field, steps in plan:
+            if field not in cells:
                 cell = dig(row, *steps) if len(steps) > 1 else row[steps[0]]
                 if cell is not None and cell == cell:  # NaN is Parquet's other way to write a gap
                     cells[field] = cell

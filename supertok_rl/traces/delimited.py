@@ -99,6 +99,9 @@ def _row(names: list[str], cells: list[str], delimiter: str) -> dict[str, Any] |
             f"it has {len(cells)} cells, and the header has {len(names)}. The first row must name the columns, and a "
             f"cell that holds {delimiter!r} or a line break must be in quotes."
         )
+    first_named = next(index for index, name in enumerate(names) if name)  # pandas leaves its index unnamed
+    if any(cell and not name for name, cell in zip(names[first_named:], cells[first_named:], strict=False)):
+        return BadRow("a column has no name. The first row must name them all, with no title above it.")
     return {name: _value(name, cell, delimiter) for name, cell in zip(names, cells, strict=False) if name}
 
 

@@ -27,14 +27,14 @@ class Layout:
 
 def read_dump(row: Row) -> Row | None:
     """The trace fields of a row in a known layout, else None. A list under `response` stands for several traces."""
-    for layout in _layouts_with(tuple(row)):
+    for layout in layouts_with(tuple(row)):
         if (derived := layout.derive(row) if layout.derive else {}) is not None:
             return {field: first_at(row, paths) for field, paths in layout.paths.items()} | derived
     return None
 
 
 @lru_cache(maxsize=64)
-def _layouts_with(columns: tuple[str, ...]) -> list[Layout]:
+def layouts_with(columns: tuple[str, ...]) -> list[Layout]:
     return [layout for layout in _LAYOUTS if layout.signs.issubset(columns)]
 
 
@@ -103,7 +103,7 @@ def _inspect(row: Row) -> Row | None:
         raise FailedRequest("the sample failed before the model answered")
     scores = row.get("scores")
     values = {str(dig(score, "value")) for score in scores.values()} if isinstance(scores, dict) else set()
-    is_verdict = len(row["output"]["choices"]) == 1 and values in ({"C"}, {"I"})  # all its scorers agree
+    is_verdict = dig(row, "output", "choices", "1") is None and values in ({"C"}, {"I"})  # all its scorers agree
     return {"correct": values == {"C"} if is_verdict else None}
 
 

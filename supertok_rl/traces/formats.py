@@ -25,6 +25,7 @@ _COMPRESSIONS: dict[str, tuple[tuple[bytes, ...], Any]] = {
 }
 _JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 _PEEKED_BYTES = 4096
+_INFLATED_BYTES = 1 << 17  # at a time, which is faster than the decompressors' own small buffers
 
 
 def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
@@ -38,7 +39,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
             magic = file.peek(8)[:8]
             compression = next((name for name, (starts, _) in _COMPRESSIONS.items() if magic.startswith(starts)), None)
             if compression:
-                yield from _text_rows(_COMPRESSIONS[compression][1](file), path)
+                yield from _text_rows(BufferedReader(_COMPRESSIONS[compression][1](file), _INFLATED_BYTES), path)
             elif magic.startswith(b"PAR1"):
                 yield from enumerate(parquet_rows(path), 1)
             elif magic.startswith((ARROW_FILE, ARROW_STREAM)):

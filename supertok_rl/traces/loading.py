@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +30,14 @@ from supertok_rl.traces.columns import (
     Columns,
     MissingColumn,
 )
-from supertok_rl.traces.dumps import evalscope_reviews, read_dump
+from supertok_rl.traces.dumps import evalscope_reviews, layouts_with, read_dump
 from supertok_rl.traces.harness import StrippedThinking
 from supertok_rl.traces.namesakes import Namesakes
-from supertok_rl.traces.options import with_options
+from supertok_rl.traces.options import option_columns, with_options
 from supertok_rl.traces.paths import Paths, list_files
 from supertok_rl.traces.questions import whole_question
 from supertok_rl.traces.record import Messages, Trace
-from supertok_rl.traces.replies import Samples, read_reply
+from supertok_rl.traces.replies import REPLY_SIGNS, Samples, read_reply
 from supertok_rl.traces.rows import BadRow
 from supertok_rl.traces.scanning import RowReader, scan
 
@@ -118,22 +119,25 @@ class _TraceReader(RowReader[Trace]):
     def read(self, row: dict[str, Any], origin: str) -> list[Trace]:
         if self._reviews:
             row = self._reviews.get(str(row.get("index")), {}) | row
-        if self._repeats_under_another_filter(row):
+        is_lm_eval = "resps" in row and "doc" in row
+        if is_lm_eval and self._repeats_under_another_filter(row):
             return []
         cells = self._cells(row)
         if "logprobs" in cells and "token_ids" not in cells and not self._warned_of_logprobs:
             self._warned_of_logprobs = True
             say(f"{origin}: logprobs without token ids cannot be matched to tokens, and are not used.")
-        traces = [self._namesakes.marked(_trace(sample, origin), self._path) for sample in _samples(cells)]
-        return self._stripped.hold(traces, cells.get("max_tokens")) if "resps" in row else traces
+        samples = (cells,) if isinstance(cells.get("response"), str) else _samples(cells)
+        traces = [self._namesakes.marked(_trace(sample, origin), self._path) for sample in samples]
+        return self._stripped.hold(traces, cells.get("max_tokens")) if is_lm_eval else traces
 
     def finish(self) -> list[Trace]:
         return self._stripped.release(self._path)
 
     def _cells(self, row: dict[str, Any]) -> dict[str, Any]:
-        named = self.columns.named
-        dump = None if "response" in named else read_dump(row)
-        if dump is None and "response" not in named and (reply := read_reply(row)):
+        named, is_plain = self.columns.named, _is_plain(tuple(row))
+        takes_layouts = not is_plain and "response" not in named
+        dump = read_dump(row) if takes_layouts else None
+        if takes_layouts and dump is None and (reply := read_reply(row)):
             # Beside a reply, these names hold the request's settings.
             cells = self.columns.pick(row, reply | dict.fromkeys(("reasoning", "token_ids", "logprobs")))
         else:
@@ -145,23 +149,29 @@ class _TraceReader(RowReader[Trace]):
             error = self.columns.missing("response", row)
             if isinstance(error, MissingColumn) or "reasoning" not in cells:
                 raise error
-        for field, fallback in (("correct", "acc"), ("truncated", "ending")):
-            if field in named:
-                cells.pop(fallback, None)
+        if "correct" in named:
+            cells.pop("acc", None)
+        if "truncated" in named:
+            cells.pop("ending", None)
         if dump is None and isinstance(cells.get("prompt"), str):
             # A column called `prompt` is what the model saw. Under other names there is only the data set's question.
             as_seen = "prompt" in named or cells["prompt"] is row.get("prompt")
             if not as_seen:
                 cells["prompt"] = whole_question(row) or cells["prompt"]
-            cells = with_options(cells, row, as_seen, "ground_truth" in named)
+            if not is_plain:
+                cells = with_options(cells, row, as_seen, "ground_truth" in named)
         return cells
 
     def _repeats_under_another_filter(self, row: dict[str, Any]) -> bool:
         """lm-eval writes all its samples once for each answer filter of the task."""
-        if "resps" not in row or "doc" not in row:
-            return False
         self._lm_eval_filter = self._lm_eval_filter or row.get("filter")
         return bool(row.get("filter") != self._lm_eval_filter)
+
+
+@lru_cache(maxsize=64)
+def _is_plain(columns: tuple[str, ...]) -> bool:
+    """Most files have no tool's layout, no server's reply and no options, and their rows skip the search for them."""
+    return not layouts_with(columns) and REPLY_SIGNS.isdisjoint(columns) and not option_columns(columns)
 
 
 def _samples(cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -204,7 +214,7 @@ def _own_value(cell: Any, field: str, index: int, count: int) -> Any:
 
 
 def _trace(cells: dict[str, Any], origin: str) -> Trace:
-    fields = {field: convert(cells[field], field) for field, convert in _CONVERTERS.items() if field in cells}
+    fields = {field: _CONVERTERS[field](cell, field) for field, cell in cells.items() if field in _CONVERTERS}
     ending, acc = fields.pop("ending", None), fields.pop("acc", None)
     if fields.get("correct") is None and acc is not None and not values.as_verdict(cells.get("grader_error"), ""):
         fields["correct"] = acc
@@ -215,7 +225,7 @@ def _trace(cells: dict[str, Any], origin: str) -> Trace:
     response = with_reasoning(reasoning, answer) if reasoning else answer
     if len(response) > MAX_TRACE_CHARACTERS:
         raise BadRow(f"its response is over {MAX_TRACE_CHARACTERS:,} characters, the limit. Remove the row.")
-    if response is answer:  # ids cannot spell tags that we put back ourselves
+    if response is answer and "token_ids" in cells:  # ids cannot spell tags that we put back ourselves
         fields |= _tokens(cells)
 
     prompt, messages = _prompt(cells, earlier)
@@ -226,7 +236,12 @@ def _trace(cells: dict[str, Any], origin: str) -> Trace:
 
 def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
     """The reply, any thinking stored apart from it, and the turns that came before."""
-    response, reasoning = cells.get("response", ""), reasoning_text(cells.get("reasoning"))
+    response, reasoning = (
+        cells.get("response", ""),
+        reasoning_text(cells["reasoning"]) if "reasoning" in cells else None,
+    )
+    if isinstance(response, str):
+        return response, reasoning, ()
     if not is_chat(response):
         return values.as_text(response, "response"), reasoning, ()
     turns = as_messages(response, "response")
@@ -238,6 +253,8 @@ def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
 
 def _prompt(cells: dict[str, Any], earlier: Messages) -> tuple[str | None, Messages | None]:
     prompt = cells.get("prompt")
+    if isinstance(prompt, str) and not earlier and "messages" not in cells:
+        return prompt, None
     if prompt is None and isinstance(cells.get("messages"), str):
         prompt = cells["messages"]
     if isinstance(prompt, list | dict):
@@ -250,8 +267,6 @@ def _prompt(cells: dict[str, Any], earlier: Messages) -> tuple[str | None, Messa
 
 
 def _tokens(cells: dict[str, Any]) -> dict[str, Any]:
-    if "token_ids" not in cells:
-        return {}
     tokens: dict[str, Any] = {"token_ids": values.as_ids(cells["token_ids"], "token_ids")}
     if "logprobs" in cells:
         tokens["logprobs"] = values.as_logprobs(cells["logprobs"], "logprobs")

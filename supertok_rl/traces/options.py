@@ -49,7 +49,7 @@ class _Columns(NamedTuple):
 
 
 def find_options(row: dict[str, Any], gold: Any) -> Options | None:
-    found = _option_columns(tuple(row))
+    found = option_columns(tuple(row))
     if found is None:
         return None
     key = next((row[column] for column in found.keys if row[column] is not None), None)
@@ -92,7 +92,8 @@ def _by_label(gold: Any, options: Options) -> list[int]:
     if not (match := _LETTERS.fullmatch(text)) or (match[3] and text in options.texts):
         return []
     letters = re.sub("[, ]", "", match[match.lastindex or 0].upper())
-    return [options.letters.index(letter) for letter in letters] if set(letters) <= set(options.letters) else []
+    names = options.labels if options.labels and options.labels[0] == "A" else list(options.letters)
+    return [names.index(letter) for letter in letters] if set(letters) <= set(names) else []
 
 
 def _by_text(gold: Any, options: Options) -> list[int]:
@@ -151,7 +152,7 @@ def with_options(cells: dict[str, Any], row: dict[str, Any], as_seen: bool, gold
 
 
 @lru_cache(maxsize=64)
-def _option_columns(columns: tuple[str, ...]) -> _Columns | None:
+def option_columns(columns: tuple[str, ...]) -> _Columns | None:
     names = {plain_name(column): column for column in columns}
     single = {
         (match[1] or match[2]).upper(): column

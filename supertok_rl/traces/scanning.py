@@ -47,8 +47,9 @@ def _scan_file(
 ) -> Generator[Record, None, str | None]:
     """Returns why the file was taken for metadata, if it was."""
     rows_read, left_out, first_complaint = 0, 0, ""
+    name = str(file.path)
     for number, row in unwrapped(read_rows(file.path)):
-        origin = f"{file.path}, row {number}"
+        origin = f"{name}, row {number}"
         try:
             if not isinstance(row, dict):
                 raise row if isinstance(row, BadRow) else _not_an_object(row)

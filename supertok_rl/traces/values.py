@@ -43,7 +43,7 @@ def as_text(value: Any, field: str) -> str:
 
 def as_name(value: Any, field: str) -> str | None:
     """An id or a label. A blank one is none."""
-    return as_text(value, field).strip() or None
+    return (value if isinstance(value, str) else as_text(value, field)).strip() or None
 
 
 def as_flag(value: Any, field: str) -> bool | None:
@@ -56,6 +56,8 @@ def as_flag(value: Any, field: str) -> bool | None:
 
 def as_truncated(value: Any, field: str) -> bool | None:
     """From a flag, or from an engine's finish reason."""
+    if isinstance(value, bool):
+        return value
     if isinstance(value, dict):  # SGLang
         value = value.get("type", value)
     if isinstance(value, str) and (word := value.strip().lower()) not in _FLAG_WORDS:
@@ -75,6 +77,8 @@ def as_verdict(value: Any, field: str) -> bool | None:
 
 
 def as_seed(value: Any, field: str) -> int | None:
+    if type(value) is int and value.bit_length() < 64:
+        return value
     name = (as_name(value, field) or "").removesuffix(".0") or None
     if name is not None and not (re.fullmatch(r"-?[0-9]{1,20}", name) and -(2**63) <= int(name) < 2**64):
         raise wrong_kind(field, value, "a whole number of at most 64 bits")

@@ -82,6 +82,7 @@ def test_a_bad_option_is_named(supertok, arguments, option, value):
     [
         ([], "Nothing to mine"),
         ([Trace("<think></think>Four.")], "none holds thinking"),
+        ([Trace("Four.", "2 + 2?<think>\n\n</think>\n\n")], "none holds thinking"),
         ([Trace("Just one short thought.")], "No phrase recurs"),
         ([{"response": "a row"}], "takes paths, or traces"),
     ],

@@ -71,6 +71,7 @@ def test_a_table_keeps_its_lists_flags_and_gaps(tmp_path):
     [
         (b'prompt,response\nQ,"open\nQ,R\n', "row 2: it is not valid CSV"),
         (b'prompt,response\nQ,"a\nb"\n\nQ,1,2\n', "row 5: it has 3 cells"),
+        (b"My run,\nprompt,response\nQ,R\n", "no title above"),
         (b"response,response\nQ,R\n", "two columns are called"),
         (b"response;answer\nR;1,234\n", "with a point"),
         ("response\né\n".encode("cp1252"), "not UTF-8"),

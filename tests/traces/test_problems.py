@@ -160,6 +160,8 @@ def test_answers_that_leave_doubt_are_named(read, capsys):
     assert read(row | {"answer": 1})[0].ground_truth == "B" and "a position from 1" in capsys.readouterr().err
     with pytest.raises(InputError, match="names none of its 4 options"):
         read(row | {"answer": "v"})
+    with pytest.raises(InputError, match="names none of its 3 options"):
+        read({"question": "Q"} | BY_LETTER | {"C": None, "answer": "C"})
     with pytest.raises(InputError, match="in another way"):
         read(row | {"answer": 0}, row | {"answer": 4})
     assert read(row | {"answer": "v"}, ground_truth="answer")[0].ground_truth == "v"
