@@ -2,7 +2,9 @@
 
 import io
 import os
+import shutil
 import signal
+import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
@@ -52,6 +54,15 @@ def reward(words_folder):
     from supertok_rl import Reward
 
     return Reward(words_folder)
+
+
+@pytest.fixture(scope="session")
+def wheel(repo, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    unbuilt = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
+    source = shutil.copytree(repo, folder / "source", symlinks=True, ignore=unbuilt)
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
+    return next(folder.glob("*.whl"))
 
 
 @pytest.fixture

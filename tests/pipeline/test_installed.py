@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -23,15 +22,6 @@ SHORT = [
     *("supertok.run.eval_problems=16", "supertok.gate.samples=0", "supertok.gate.max_excess=9"),
     *("supertok.gate.max_rate_error=9", "trainer.total_training_steps=3"),
 ]
-
-
-@pytest.fixture(scope="module")
-def wheel(repo, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    unbuilt = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
-    source = shutil.copytree(repo, folder / "source", symlinks=True, ignore=unbuilt)
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
-    return next(folder.glob("*.whl"))
 
 
 def test_the_wheel_has_one_import_name(wheel):
