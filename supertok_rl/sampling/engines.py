@@ -43,13 +43,13 @@ def choose_engine(settings: GenerateConfig, on_gpu: bool) -> str:
 
 
 def _vllm_has_another_platform() -> bool:
-    """vLLM's own two ways to run without a GPU: its build for CPUs, and a platform plugin that claims this machine."""
+    """Whether a platform plugin, vLLM's way to run on other devices, claims this machine."""
     if "vllm.platforms" in sys.modules:
         platform = sys.modules["vllm.platforms"].current_platform
         return not (platform.is_unspecified() or platform.is_cuda_alike())
     # Asked as vLLM would ask, since importing it takes many seconds.
     plugins = metadata.entry_points(group="vllm.platform_plugins")
-    return "cpu" in metadata.version("vllm") or any(plugin.load()() for plugin in plugins)
+    return any(plugin.load()() for plugin in plugins)
 
 
 def prepare_for_vllm() -> None:

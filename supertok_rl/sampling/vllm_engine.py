@@ -38,7 +38,7 @@ class VllmEngine:
                 "generate.engine=transformers."
             ) from None
         logging.getLogger(AsyncLLM.__module__).addFilter(_says_more_than_that_it_died)
-        await engine.collective_rpc("ban_ids_from", args=(vocab_size,))
+        await engine.collective_rpc("prepare_for_supertok", args=(vocab_size,))
         return cls(engine, eos_ids)
 
     def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -80,7 +80,7 @@ def engine_arguments(model: str, settings: GenerateConfig, longest_sequence: int
         logprobs_mode="raw_logprobs",
         # The model's generation_config.json may hold a max_new_tokens, or sampling defaults of its own.
         generation_config="vllm",
-        worker_extension_cls=f"{__package__}.vllm_worker.PaddingRowBan",
+        worker_extension_cls=f"{__package__}.vllm_worker.WorkerExtension",
         disable_log_stats=True,
     )
 

@@ -11,20 +11,41 @@ import psutil
 from supertok_rl.sampling.engines import OWNER_VARIABLE
 
 
-class PaddingRowBan:
-    """Mixed into the worker. Rows past the tokenizer spell nothing, yet an extended model may favour them."""
+class WorkerExtension:
+    """vLLM mixes this into its worker."""
 
-    def ban_ids_from(self: Any, vocab_size: int) -> None:
-        model = self.get_model()
-        all_logits = model.compute_logits
+    def prepare_for_supertok(self: Any, vocab_size: int) -> None:
+        _ban_ids_from(vocab_size, self.get_model())
+        if self.device.type == "cpu":
+            _spare_idle_generators(self.model_runner)
 
-        def known_logits(*arguments: Any, **options: Any) -> Any:
-            logits = all_logits(*arguments, **options)
-            if logits is not None:  # some ranks hold none
-                logits[..., vocab_size:] = float("-inf")
-            return logits
 
-        model.compute_logits = known_logits
+def _ban_ids_from(vocab_size: int, model: Any) -> None:
+    """Rows past the tokenizer spell nothing, yet an extended model may favour them."""
+    all_logits = model.compute_logits
+
+    def known_logits(*arguments: Any, **options: Any) -> Any:
+        logits = all_logits(*arguments, **options)
+        if logits is not None:  # some ranks hold none
+            logits[..., vocab_size:] = float("-inf")
+        return logits
+
+    model.compute_logits = known_logits
+
+
+def _spare_idle_generators(runner: Any) -> None:
+    """vLLM draws a token for a prompt that is half read, and then rewinds its generator, which a CPU's cannot do."""
+    sample_tokens = runner.sample_tokens
+
+    def without_idle_generators(*arguments: Any) -> Any:
+        generators, is_idle = runner.input_batch.generators, runner.discard_request_mask.np
+        idle = {row: generators.pop(row) for row in list(generators) if is_idle[row]}
+        try:
+            return sample_tokens(*arguments)
+        finally:
+            generators.update(idle)
+
+    runner.sample_tokens = without_idle_generators
 
 
 def _end_with(owner_pid: int) -> None:

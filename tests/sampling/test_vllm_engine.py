@@ -15,7 +15,7 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 
 pytestmark = pytest.mark.slow
 
-RESPONSES, BUDGET, PROMPT = 16, 400, 32
+RESPONSES, BUDGET, PROMPT = 24, 600, 32  # long enough that preempted requests are read again in pieces
 
 
 @pytest.fixture(scope="module")
