@@ -52,7 +52,7 @@ class Scorer:
         reward = Reward(TOKENIZER)
         reward([1, 2, 3], correct=True)
         ready = clock()
-        assert reward.grader(r"\boxed{2^3}", "8").correct
+        assert reward.grader(r"\boxed{\sum_{k=1}^{3} k}", "6").correct
         return ready - started
 
 
@@ -60,7 +60,7 @@ def main():
     traces = list(islice(read_traces(DATA / "traces" / "qwq-32b-math.jsonl.gz"), 10))
     print("| what | wall time | CPU time |\n|---|---|---|")
     time_verb("ten traces with plain answers", traces)
-    time_verb("ten traces that need math-verify", [replace(trace, ground_truth=r"\sqrt{2}") for trace in traces])
+    time_verb("ten traces that need math-verify", [replace(trace, ground_truth=r"\int_0^1 x dx") for trace in traces])
     with local_ray(num_cpus=1):
         first_score = ray.get(Scorer.remote().start.remote())
     print(f"| a fresh Ray actor: import, build and first score | {cells(first_score)} |")

@@ -1,52 +1,51 @@
-"""Finds a response's last answer, reads a gold answer, and settles the comparisons that need no algebra."""
+"""Finds a response's last answer, and reads a gold answer."""
 
 import math
 import re
-import unicodedata
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
 import orjson
 
-MAX_ANSWER_CHARACTERS = 2000
+from supertok_rl.grading.choices import chosen, is_choice
+from supertok_rl.grading.comparing import MAX_ANSWER_CHARACTERS
+from supertok_rl.grading.notation import CHINESE
+from supertok_rl.grading.prose import ALTERNATIVE, DENIAL, STATEMENT, stated_answer
+from supertok_rl.grading.values import Group, read
 
-_NUMBER = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,100})(?:\.\d{1,100})?|\.\d{1,100}"
-_BOX = re.compile(r"\\(?:boxed|fbox)(?![a-zA-Z])\s{0,20}")
+_BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,20}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^\s$]{1,200}")
+_MOST_BOXES = 20
+# What may stand between the boxes of one answer: delimiters, a comma or a conjunction, and a name, as in "$ or $x=".
+_BETWEEN_BOXES = re.compile(
+    r"(?:[ $*,;]|\\[()\[\], ;]|\\q?quad|\\text\{|\}|\b(?:or|and|maybe|possibly|perhaps)\b|[和或]|\w(?:_\w)? ?=){1,30}"
+)
+_SECOND_GUESS = re.compile(r"\$?-?\d[\d./]*|\(?[A-J]\b\)?")
 # Markdown writes headings with ####, so a line that goes on in words is not an answer.
-_HASHES = re.compile(r"(?<!#)####[ \t]{0,20}((?:\\[a-zA-Z]{1,20}\b|[^\n#a-zA-Z]|[a-zA-Z]\b){1,200}+)$", re.MULTILINE)
-_LAST_HASHES = re.compile(r"(?<!#)####([^\n#]{1,100})\Z")
-_TAGGED = re.compile(r"<answer>((?:[^<]|<(?!/?answer>)){1,2000}+)</answer>", re.IGNORECASE)
-_STATED = re.compile(
-    r"(?:\b(?:answer|correct (?:option|choice))[* ]{0,4}(?:is\b[* ]{0,4}:?|:)"
-    r"|答案(?:[是为][:：]?|[:：])|故选[:：]?)[\s*]{0,20}",
+_HASHES = re.compile(r"(?<!#)####(?!#)([^\n#]{1,200})$", re.MULTILINE)
+_HEADING = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{2}")
+_WRAPPER = r"(?:final[_ ]?)?answer|box"
+_OPENING = re.compile(rf"<(?:{_WRAPPER})>|<\|(?:begin_of|start)_(?:{_WRAPPER})\|>|\[answer\]", re.IGNORECASE)
+_CLOSING = re.compile(rf"</(?:{_WRAPPER})>|<\|end(?:_of)?_(?:{_WRAPPER})\|>|\[/answer\]", re.IGNORECASE)
+_JSON_ANSWER = re.compile(
+    r"""["'](?:final_?)?(?:answer|choice)["']\s{0,9}:\s{0,9}(?:"((?:[^"\\]|\\.){0,2000})"|'([^']{0,2000})'|(\[[^\]]{0,2000}\]|[^\s,}]{1,200}))""",
     re.IGNORECASE,
 )
-_SENTENCE = re.compile(r"(?:[^\n.。]|\.(?![\s*]|\Z)){1,2000}")
-_MATH = re.compile(
-    r"\$\$([^$]{1,500}+)\$\$|\$([^$\n]{1,500}+)\$|\\\((.{1,500}?)\\\)|\\\[([\s\S]{1,500}?)\\\]"
-    rf"|((?:(?<![\w)])-)?(?<![\d.^_])(?:{_NUMBER})(?:/\d{{1,100}})?)"
+_MARKUP = re.compile(r"</?[a-zA-Z_]{3,30}>|<[|｜][^<>\s]{1,40}[|｜]>|</s>|<\w{1,20}\|>|^```\w*$", re.MULTILINE)
+_DELIMITED = re.compile(
+    r"\$\$([^$]*)\$\$|\$((?:\\\$|[^$])*)\$|\\\(((?:(?!\\\)).)*)\\\)|\\\[((?:(?!\\\]).)*)\\\]", re.DOTALL
 )
-_DELIMITED = re.compile(r"\$\$([^$]*)\$\$|\$([^$]*)\$|\\\(((?:(?!\\\)).)*)\\\)|\\\[((?:(?!\\\]).)*)\\\]", re.DOTALL)
 _TEXT_COMMAND = re.compile(r"\\(?:text|textbf|textit|textrm|mathrm|mathbf|mbox)\s*\{([^{}]*)\}")
-_SPACING = re.compile(r"\\(?:left|right|displaystyle)(?![a-zA-Z])|(?<!\\)\\[,!;: ]|\\?\$|\*\*")
 _WORD = re.compile(r"(?<![\\\w{])[^\W\d_]{2,}(?![\w{(^])")
-_CHINESE = re.compile(r"[\u4e00-\u9fff]")
-_CHOICES = re.compile(r"\(?[A-J]\)?(?:[, 、]{0,2}(?:and )?\(?[A-J]\)?){0,9}")
-_LABELLED_CHOICE = re.compile(
-    r"(?:[Oo]ption |[Cc]hoice )?(?:\(([A-J])\)|([A-J])(?:[.:)]|$| [(-]|,? (?:because|since)))(.*)"
-)
-_ANOTHER_CHOICE = re.compile(r"[,/ ]*(?:or |and )?\(?[A-J](?:[.)]|$)")
-_MARKED_CHOICE = re.compile(
-    r"\(([A-J])\)|\*\*([A-J])(?:\*\*|[.)])|^([A-J])(?:[.)]|$)|\b(?:is|[Oo]ption) ([A-J])(?:\.|$)", re.MULTILINE
-)
-_RATIONAL = re.compile(rf"([-+]?)(?:({_NUMBER})(?:/(\d{{1,100}}))?|\\frac\{{(\d{{1,100}})\}}\{{(\d{{1,100}})\}})")
+_SENTENCE_IN_BOX = re.compile(r"\s*\\text\{(?:There|It|He|She|They) [a-z]")
+_LABELLED_OPTION = re.compile(r"\(?([A-J])\) (.+)|(?=[a-d]$|\([a-j]\)$)\(?([a-j])\)?")
 _JSON_START = re.compile(r'[\[{\s]{1,20}"')  # [1, 2] is an interval
-_TAIL = 4000  # characters in which an unmarked answer is looked for
+_TOOL_OPENING, _TOOL_CLOSING = "<tool_response>", "</tool_response>"
 
 
 def gold_answers(gold: Any) -> list[str]:
@@ -57,67 +56,58 @@ def gold_answers(gold: Any) -> list[str]:
             gold = orjson.loads(gold)
     if isinstance(gold, list | tuple):
         return [answer for one in gold if not isinstance(one, list | tuple) for answer in gold_answers(one)]
+    if isinstance(gold, str):
+        return list(_golds_of(gold))
     if isinstance(gold, bool | Integral | Fraction | Decimal):
         return [str(gold)]
     if isinstance(gold, Real):
         return [format(Decimal(str(gold)), "f")] if math.isfinite(gold) else []
-    if not isinstance(gold, str):
-        return []
-    stated = _STATED.search(gold[:40])
-    answer = _unwrapped(_marked(gold) or (gold[stated.end() :] if stated else gold))
-    if not answer or len(answer) > MAX_ANSWER_CHARACTERS or answer.casefold() == "nan" or _is_prose(gold, answer):
-        return []
-    return [answer]
+    return []
 
 
 def last_answer(text: str, gold: str = "") -> str | None:
-    """The last marked answer, else the last stated one, else the last formula or number. `gold` gives only its form."""
-    if (marked := _marked(text, several="," in gold)) is not None:
-        return _unwrapped(marked)
-    text = text.rstrip()[-_TAIL:].strip()
-    if _is_choice(gold) and _is_choice(last_line := text.rpartition("\n")[2]):
-        return last_line
-    wants_words = _is_choice(gold) or _is_words(gold)
-    if (stated := _last(_STATED, text) or _last(_LAST_HASHES, text)) is not None:
-        rest = stated[1].strip() if stated.re is _LAST_HASHES else text[stated.end() :]
-        if sentence := _DELIMITED.match(rest) or _SENTENCE.match(rest):
-            answer = _unwrapped(sentence[0])
-            if wants_words or sentence.re is _DELIMITED or not _has_words(answer):
-                return answer
-            if first := _MATH.search(answer):
-                return answer if " or " in answer else _unwrapped(first[0])
-    if _is_choice(gold):
-        choice = _last(_MARKED_CHOICE, text)
-        return choice[choice.lastindex or 0] if choice else _unwrapped(text) or None
-    if wants_words or ("\n" not in text and not _has_words(text)):
-        return _unwrapped(text.rpartition("\n")[2]) or None
-    formula = _last(_MATH, text)
-    return _unwrapped(formula[0]) if formula else None
+    """The last marked answer, else the one that the text states. `gold` gives only its form.
+
+    A mark is a box, a #### line, an answer tag or a JSON field. A box that never closes is an empty answer.
+    """
+    text = _without_tool_replies(text)
+    boxes = list(_BOX.finditer(text))[-_MOST_BOXES:]
+    start, content = max(_tagged(text), _in_json(text), _after_hashes(text))
+    answer: str | None
+    if boxes and boxes[-1].start() > start:
+        answer = _boxed(text, boxes, gold)
+    else:
+        answer = stated_answer(_MARKUP.sub("\n", content if start >= 0 else text), gold)
+    if (
+        answer
+        and (STATEMENT.search(answer[:40]) or _SENTENCE_IN_BOX.match(answer))
+        and not _SENTENCE_IN_BOX.match(gold)
+    ):
+        answer = stated_answer(_TEXT_COMMAND.sub(r"\1", answer), gold)
+    return None if answer is None else _unwrapped(answer)
 
 
-def plainly_equal(answer: str, gold: str) -> bool | None:
-    """None where only math-verify can tell."""
-    if not answer or len(answer) > MAX_ANSWER_CHARACTERS:
-        return False
-    if answer == gold:
-        return True
-    if _is_choice(gold):
-        return _chosen(answer) == _chosen(gold)
-    if _is_words(gold) and _plain(answer).casefold() == _plain(gold).casefold():
-        return True
-    answer, gold = _compact(answer), _compact(gold)
-    if answer == gold:
-        return True
-    given, wanted = _rational(answer), _rational(gold)
-    # math-verify accepts a decimal that is right to six places.
-    if given is None or wanted is None or 0 < abs(given - wanted) < Fraction(1, 100_000):
-        return None
-    return given == wanted
+@lru_cache(maxsize=4096)
+def _golds_of(gold: str) -> tuple[str, ...]:
+    """A worked solution may box each part of its answer, and the answer is then all of them."""
+    boxes = list(_BOX.finditer(gold))[-_MOST_BOXES:]
+    start, content = max(_tagged(gold), _after_hashes(gold))
+    if boxes and boxes[-1].start() > start:
+        content = ", ".join(_distinct([_box_content(gold, box.end())[0] for box in boxes]))
+    elif start < 0:
+        statement = STATEMENT.search(gold[:40])
+        content = gold[statement.end() :] if statement else gold
+    answer = _unwrapped(content)
+    if (option := _LABELLED_OPTION.fullmatch(answer)) and not is_choice(answer):  # "(B) 12", or "b"
+        return (option[1] or option[3]).upper(), (option[2] or answer)[:MAX_ANSWER_CHARACTERS]
+    is_usable = 0 < len(answer) <= MAX_ANSWER_CHARACTERS and answer.casefold() != "nan" and not _is_prose(gold, answer)
+    return (answer,) if is_usable else ()
 
 
-def is_phrase(gold: str) -> bool:
-    """A name or a word, which algebra would read as a product of letters and match to its anagrams."""
-    return _is_words(gold) and len(_plain(gold)) > 3
+def _without_tool_replies(text: str) -> str:
+    """For text that comes with no mask."""
+    first, *replies = text.split(_TOOL_OPENING)
+    return "\n".join([first, *(reply.partition(_TOOL_CLOSING)[2] for reply in replies)])
 
 
 def _last(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
@@ -127,24 +117,58 @@ def _last(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     return match
 
 
-def _marked(text: str, several: bool = False) -> str | None:
-    """The last box, #### line or <answer> block. A box that never closes is an empty answer."""
-    boxes = list(_BOX.finditer(text))
-    tagged = _last(_TAGGED, text) if "</" in text else None
-    hashes = _last(_HASHES, text) if "####" in text else None
-    found = max((match for match in (*boxes[-1:], tagged, hashes) if match), key=re.Match.start, default=None)
-    if found is None:
-        return None
-    if found.re is not _BOX:
-        return found[1]
-    answer, _ = _box_content(text, found.end())
-    # A list may come as one line of boxes.
-    for box in reversed(boxes[-10:-1] if several and "," not in answer else []):
-        content, end = _box_content(text, box.end())
-        if end > found.start() or "\n" in text[end : found.start()]:
+def _tagged(text: str) -> tuple[int, str]:
+    """Where the last answer tag opens, or -1, and what it holds. A stop string may have taken the closing tag."""
+    if ("<" not in text and "[" not in text) or (opening := _last(_OPENING, text)) is None:
+        return -1, ""
+    closing = _CLOSING.search(text, opening.end())
+    if closing is None and text[: opening.start()].rpartition("\n")[2].strip():  # a sentence that mentions the tag
+        return -1, ""
+    return opening.start(), text[opening.end() : closing.start() if closing else None]
+
+
+def _in_json(text: str) -> tuple[int, str]:
+    if ('":' not in text and "':" not in text) or (field := _last(_JSON_ANSWER, text)) is None:
+        return -1, ""
+    content = field[field.lastindex or 0]
+    return field.start(), content.strip("[]").replace('"', "") if '["' in content[:2] else content.replace("\\\\", "\\")
+
+
+def _after_hashes(text: str) -> tuple[int, str]:
+    lines = [line for line in _HASHES.finditer(text) if not _HEADING.search(line[1])] if "####" in text else []
+    return (lines[-1].start(), lines[-1][1]) if lines and lines[-1][1].strip() else (-1, "")
+
+
+def _boxed(text: str, boxes: list[re.Match[str]], gold: str) -> str:
+    """The last box, with those that it is listed with. An answer in several parts may box each wherever it is found."""
+    answer, end = _box_content(text, boxes[-1].end())
+    start, parts = boxes[-1].start(), [answer]
+    wanted = _parts_in(gold) if len(boxes) > 1 and _parts_in(gold) > 1 and _parts_in(answer) == 1 else 1
+    for box in reversed(boxes[:-1]):
+        content, closed_at = _box_content(text, box.end())
+        is_listed = closed_at <= start and _BETWEEN_BOXES.fullmatch(text, closed_at, start)
+        if not answer or not (is_listed or len(_distinct(parts)) < wanted):
             break
-        answer, found = f"{content}, {answer}", box
-    return answer
+        start, parts = box.start(), [content, *parts]
+    if DENIAL.search(text[max(0, start - 40) : start]):
+        return ""
+    following = text[end : end + 80].replace("\\)", "", 1)
+    if (link := ALTERNATIVE.match(following)) and (guess := _SECOND_GUESS.match(following, link.end())):
+        is_restated = re.match(r"[ $]*[a-zA-Z%]{2}", following[guess.end() :])  # "\boxed{2} hours, or 120 minutes"
+        parts += [] if is_restated else [guess[0]]
+    return answer if len(parts) == 1 else ", ".join(_distinct(parts))
+
+
+@lru_cache(maxsize=4096)
+def _parts_in(answer: str) -> int:
+    if is_choice(answer):
+        return len(chosen(answer))
+    value = read(answer[:MAX_ANSWER_CHARACTERS])
+    return len(value.items) if isinstance(value, Group) and value.kind in ("list", "set") else 1
+
+
+def _distinct(answers: list[str]) -> list[str]:
+    return list({"".join(answer.split()): answer for answer in answers}.values())
 
 
 def _box_content(text: str, start: int) -> tuple[str, int]:
@@ -163,53 +187,11 @@ def _unwrapped(answer: str) -> str:
     answer = answer.strip().removeprefix("**").rstrip(".。").removesuffix("**").rstrip(".。").strip()
     if len(answer) <= MAX_ANSWER_CHARACTERS and (delimited := _DELIMITED.fullmatch(answer)):
         answer = delimited[delimited.lastindex or 0].strip()
-    return answer.replace("−", "-")
-
-
-def _plain(answer: str) -> str:
-    return " ".join(_SPACING.sub(" ", _TEXT_COMMAND.sub(r"\1", unicodedata.normalize("NFC", answer))).split())
-
-
-def _compact(answer: str) -> str:
-    return _plain(answer).replace(" ", "").replace("{,}", ",").replace("\\dfrac", "\\frac").replace("\\tfrac", "\\frac")
-
-
-def _has_words(text: str) -> bool:
-    return bool(_WORD.search(_TEXT_COMMAND.sub("", text)) or _CHINESE.search(text))
-
-
-def _is_words(gold: str) -> bool:
-    plain = _plain(gold).replace(" ", "")
-    return plain.isalpha() and len(plain) > 1
+    return answer
 
 
 def _is_prose(gold: str, answer: str) -> bool:
     bare = _DELIMITED.sub("", _TEXT_COMMAND.sub("", answer))
     words = [word for word in _WORD.findall(bare) if word not in ("or", "and")]
     is_sentence = len(words) >= 3 and gold.rstrip().endswith((".", "?", "!"))
-    return is_sentence or sum(len(word) > 2 for word in words) >= 4 or len(_CHINESE.findall(bare)) >= 10
-
-
-def _is_choice(gold: str) -> bool:
-    """One letter, or several in order. "(A, B)" is a pair and "BAD" is a word."""
-    plain = _plain(gold)
-    letters = re.findall("[A-J]", plain)
-    is_pair = plain.startswith("(") and plain.count("(") < len(letters)
-    return bool(_CHOICES.fullmatch(plain)) and letters == sorted(set(letters)) and not is_pair
-
-
-def _chosen(answer: str) -> set[str]:
-    plain = _plain(answer)
-    plain = plain.upper() if len(plain.strip("()")) == 1 else plain
-    if _CHOICES.fullmatch(plain):
-        return set(re.findall("[A-J]", plain))
-    labelled = _LABELLED_CHOICE.match(plain)
-    return {labelled[1] or labelled[2]} if labelled and not _ANOTHER_CHOICE.match(labelled[3]) else set()
-
-
-def _rational(compact: str) -> Fraction | None:
-    if (match := _RATIONAL.fullmatch(compact)) is None:
-        return None
-    sign, number, divisor, numerator, denominator = match.groups()
-    below = int(divisor or denominator or 1)
-    return Fraction(sign + (number or numerator).replace(",", "")) / below if below else None
+    return is_sentence or sum(len(word) > 2 for word in words) >= 4 or len(re.findall(f"[{CHINESE}]", bare)) >= 10

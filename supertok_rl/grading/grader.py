@@ -1,19 +1,22 @@
 """Right or wrong: by the built-in grader, or by the user's own verifier."""
 
+import asyncio
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import ConfigError
 from supertok_rl.grading import verifier as verifiers
-from supertok_rl.grading.answers import gold_answers, is_phrase, last_answer, plainly_equal
+from supertok_rl.grading.answers import gold_answers, last_answer
+from supertok_rl.grading.comparing import same_answer
 from supertok_rl.grading.verifier import Verifier
 from supertok_rl.grading.workers import Pool
 from supertok_rl.traces.record import Trace
@@ -30,12 +33,14 @@ from supertok_rl.traces.thinking import (
 _LOG = logging.getLogger("supertok_rl")
 _MOST_WORKERS = 8
 _TRACES_AT_ONCE = 512
+_TIMEOUTS = TimeoutError, asyncio.TimeoutError, futures.TimeoutError  # three classes before Python 3.11
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
     correct: bool | None  # None: it could not be graded
-    fault: str | None = None  # "timeout", "bad_gold" or "error"
+    fault: str | None = None  # "timeout", "bad_gold" or "error". Where the response may have caused it, it is wrong
 
 
 RIGHT, WRONG, BAD_GOLD = Verdict(True), Verdict(False), Verdict(None, "bad_gold")
@@ -101,16 +106,18 @@ class Grader:
             return WRONG if hopeless else self.given(correct)
         answer = response if thinking.unfinished else answer_text(response, thinking)
         if self.verifier is None:
-            return self._check("" if hopeless else answer, ground_truth)
+            return self._guarded(self._check, "" if hopeless else answer, ground_truth)
         offered = {"data_source": data_source, "solution_str": response, "ground_truth": ground_truth}
         offered |= {"extra_info": extra_info, "answer": answer, "prompt": prompt}
-        return WRONG if hopeless else partial(self._guarded, self._verify, offered)
+        return WRONG if hopeless else partial(self._on_the_response, self._verify, offered)
 
     def gives_up(self, unfinished: bool) -> bool:
         return unfinished and self._settings.unfinished != "grade"
 
     def given(self, result: Any) -> Verdict:
-        """A verdict from a verifier's result."""
+        """A verdict from a verifier's result, or from the exception that it raised."""
+        if isinstance(result, BaseException):
+            return self._failed(result, by_the_response=not verifiers.is_outage(result))
         if isinstance(result, bool):
             return RIGHT if result else WRONG
         return self._guarded(lambda: self._passes(verifiers.number_of(result)))
@@ -154,14 +161,17 @@ class Grader:
         if not golds:
             return self._bad_gold(ground_truth)
         pairs = [(last_answer(text, gold) or "", gold) for gold in golds]
-        outcomes = [plainly_equal(*pair) for pair in pairs]
+        outcomes = [same_answer(*pair) for pair in pairs]
         if any(outcomes):
             return RIGHT
-        hard = [pair for pair, equal in zip(pairs, outcomes, strict=True) if equal is None and not is_phrase(pair[1])]
-        return partial(self._guarded, self._compare, hard) if hard else WRONG
+        hard = [pair for pair, equal in zip(pairs, outcomes, strict=True) if equal is None]
+        return partial(self._on_the_response, self._compare, hard) if hard else WRONG
 
     def _compare(self, pairs: list[tuple[str, str]]) -> Verdict:
-        outcomes = [self._pool.call(pair, self._settings.grader_timeout) for pair in pairs]
+        try:
+            outcomes = [self._pool.call(pair, self._settings.grader_timeout) for pair in pairs]
+        except ConfigError as error:  # the first answer that needs a worker may come days into a run
+            return self._failed(error, by_the_response=False)
         return RIGHT if any(outcomes) else WRONG if False in outcomes else self._bad_gold(pairs[0][1])
 
     def _verify(self, offered: dict[str, Any]) -> Verdict:
@@ -170,7 +180,9 @@ class Grader:
             return self._passes(_on_a_thread(partial(verifiers.call, self.verifier, *arguments), seconds))
         return self._passes(self._pool.call(arguments, seconds))
 
-    def _passes(self, number: float) -> Verdict:
+    def _passes(self, number: float | verifiers.NoVerdict) -> Verdict:
+        if isinstance(number, verifiers.NoVerdict):
+            return self._failed(number, by_the_response=False)
         mark = self._settings.pass_mark
         if number >= mark - 1e-6:  # 0.1 + 0.9 in float32 is a pass
             return RIGHT
@@ -178,15 +190,31 @@ class Grader:
             self._warn("partial", f"A verifier's {number:g} counts as wrong, since reward.pass_mark is {mark:g}.")
         return WRONG
 
-    def _guarded(self, work: Callable[..., Verdict], *arguments: Any) -> Verdict:
+    def _guarded(self, work: Callable[..., _Result], *arguments: Any) -> _Result | Verdict:
+        """For our own code. No text should make it raise, so if one does, that says nothing about the answer."""
         try:
             return work(*arguments)
         except ConfigError:
             raise
         except Exception as error:
-            fault = "timeout" if isinstance(error, TimeoutError) else "error"
-            self._warn(fault, f"Grading failed ({error!r}). Such samples are left out, and counted in grader_error.")
-            return Verdict(None, fault)
+            return self._failed(error, by_the_response=False)
+
+    def _on_the_response(self, work: Callable[..., Verdict], *arguments: Any) -> Verdict:
+        """For code that a response can hang or crash. If that left it out, a policy could learn to do so."""
+        try:
+            return work(*arguments)
+        except ConfigError:
+            raise
+        except Exception as error:
+            return self.given(error)
+
+    def _failed(self, error: BaseException, by_the_response: bool) -> Verdict:
+        fault = "timeout" if isinstance(error, _TIMEOUTS) else "error"
+        outcome = (
+            "are wrong, and counted in bad_answer" if by_the_response else "are left out, and counted in grader_error"
+        )
+        self._warn(f"{fault} {outcome}", f"Grading failed ({error!r}). Such samples {outcome}.")
+        return Verdict(False if by_the_response else None, fault)
 
     def _bad_gold(self, gold: Any) -> Verdict:
         if gold is not None:
@@ -234,8 +262,8 @@ def _settled(pending: Pending) -> Verdict:
     return pending() if callable(pending) else pending
 
 
-def _on_a_thread(work: Callable[[], float], seconds: float) -> float:
-    outcome: Future[float] = Future()
+def _on_a_thread(work: Callable[[], _Result], seconds: float) -> _Result:
+    outcome: Future[_Result] = Future()
 
     def run() -> None:
         try:

@@ -15,8 +15,15 @@ from supertok_rl.errors import ConfigError
 
 Verifier = Callable[..., Any]
 
+
+class NoVerdict(Exception):
+    """The verifier gave no usable result, or something that it relies on is down. No response can cause that."""
+
+
 _USUAL = ("data_source", "solution_str", "ground_truth", "extra_info")
 _RESULT_KEYS = ("acc", "correct", "score", "reward")
+_MOST_CAUSES = 10
+_FROM_RUNNING_A_RESPONSE = TimeoutError, FileNotFoundError, BrokenPipeError  # its code hung, or ended too soon
 
 
 def locate(spec: str) -> str:
@@ -47,12 +54,34 @@ def load(spec: str) -> Verifier:
     return verifier
 
 
-def prepare(spec: str) -> Callable[[dict[str, Any], dict[str, Any]], float]:
+def prepare(spec: str) -> Callable[[dict[str, Any], dict[str, Any]], float | NoVerdict]:
     """Runs once in each worker."""
     return partial(call, load(spec))
 
 
-def call(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> float:
+def call(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> float | NoVerdict:
+    """An outage is returned and not raised, since a worker sends back only the text of what is raised."""
+    try:
+        return number_of(_result_of(verifier, offered, extra))
+    except Exception as error:
+        if is_outage(error):
+            return NoVerdict(f"{type(error).__name__}: {error}")
+        raise
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether the network, a server, the disk or the install failed, as against the work on this one response."""
+    for _ in range(_MOST_CAUSES):
+        if error is None or isinstance(error, _FROM_RUNNING_A_RESPONSE):
+            break
+        from_a_server = hasattr(getattr(error, "response", error), "status_code") or hasattr(error, "request_info")
+        if from_a_server or isinstance(error, NoVerdict | OSError | ImportError):
+            return True
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return False
+
+
+def _result_of(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> Any:
     """It gets those of the `offered` arguments that it names, and all of `extra`."""
     parameters = inspect.signature(verifier).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
@@ -71,7 +100,7 @@ def call(verifier: Verifier, offered: dict[str, Any], extra: dict[str, Any]) -> 
     else:
         named = {key: value for key, value in offered.items() if key in names or (takes_any and key in _USUAL)}
         result = verifier(**named | extra)
-    return number_of(asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result)
+    return asyncio.run(_awaited(result)) if inspect.isawaitable(result) else result
 
 
 def number_of(result: Any) -> float:
@@ -82,7 +111,7 @@ def number_of(result: Any) -> float:
     if isinstance(value, Mapping):
         value = next((value[key] for key in _RESULT_KEYS if value.get(key) is not None), None)
     if not hasattr(value, "__float__") or math.isnan(number := float(value)):
-        raise ValueError(f"{str(result)[:80]} is not a number, or a dict with one of: {', '.join(_RESULT_KEYS)}")
+        raise NoVerdict(f"{str(result)[:80]} is not a number, or a dict with one of: {', '.join(_RESULT_KEYS)}")
     return number
 
 

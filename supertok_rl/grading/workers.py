@@ -88,8 +88,10 @@ class Pool:
             loaded, fault = worker.ask(self._setup, _START_SECONDS)
             if not loaded:
                 raise ConfigError(f"Cannot load {' '.join(self._setup[1]) or 'the grader'}: {fault}")
-        except BaseException:
+        except BaseException as error:
             self._release(worker, keep=False)
+            if isinstance(error, WorkerFailed | TimeoutError):  # which a caller would blame on its arguments
+                raise ChildProcessError(f"a worker did not start: {error}") from None
             raise
         finally:
             self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS

@@ -194,6 +194,7 @@ def _graded(billed: _Billed, verdict: Verdict) -> Score:
         grader_error=float(verdict.fault is not None),
         grader_timeout=float(verdict.fault == "timeout"),
         bad_gold=float(verdict.fault == "bad_gold"),
+        bad_answer=float(verdict.fault is not None and verdict.correct is False),
         **billed.fields,
     )
 

@@ -18,11 +18,13 @@ def score_rows(reward: Reward, traces: Iterable[Trace]) -> Iterator[dict[str, fl
     for batch in batches(track(traces, "Scoring")):
         scores += reward.score_traces(batch)
         groups += [numbers.setdefault(trace.group, len(numbers)) for trace in batch]
-    if ungraded := sum(bool(score.grader_error) for score in scores):
+    if ungraded := sum(score.grader_error > score.bad_answer for score in scores):
         say(
             f"{ungraded:,} of {len(scores):,} traces could not be graded, so they score 0 with grader_error set. "
             "Each needs `correct`, or a `ground_truth` that the grader or reward.verifier can check."
         )
+    if hung := sum(bool(score.bad_answer) for score in scores):
+        say(f"{hung:,} of {len(scores):,} traces made the grader hang or crash. They are wrong, with bad_answer set.")
     if unfinished := sum(bool(score.truncated) for score in scores):
         say(f"{unfinished:,} of {len(scores):,} traces were cut off or never closed their thinking.")
     for score, advantage in zip(scores, batch_advantages(scores, groups, reward.config), strict=True):

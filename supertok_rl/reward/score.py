@@ -30,15 +30,16 @@ class Score:
     stopped: float = 0.0
     empty_thinking: float = 0.0
     unknown_ids: float = 0.0
-    grader_error: float = 0.0  # for any reason, the next two included
+    grader_error: float = 0.0  # for any reason, bad_answer and the next two included
     grader_timeout: float = 0.0
     bad_gold: float = 0.0
     skipped: float = 0.0  # unfinished, under reward.unfinished=skip
+    bad_answer: float = 0.0  # grading it hung or crashed, which makes it wrong
 
     @property
     def left_out(self) -> bool:
         """It gets no advantage, and does not count towards its group's."""
-        return bool(self.grader_error or self.skipped)
+        return bool((self.grader_error and not self.bad_answer) or self.skipped)
 
     def __float__(self) -> float:
         return float(self.score)

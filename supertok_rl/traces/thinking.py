@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from supertok_rl.config.reward import MAX_TAG_BYTES, MovesConfig
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)  # hashed by identity, being a cache's key for every response
 class Style:
     name: str
     openings: tuple[str, ...]
@@ -18,9 +18,6 @@ class Style:
     closing_text: str  # what to force on a model so that it stops thinking and answers
     # Any model might write such tags in passing, so they open only a response's start, and close only what they opened.
     is_prose: bool = False
-
-    def __hash__(self) -> int:
-        return hash(self.name)  # the styles are a cache's key for every response
 
     @property
     def opening(self) -> str:
@@ -165,13 +162,11 @@ def split_thinking(
     style = opening_style(prompt, styles) or (opened if isinstance(opened, Style) else None)
     is_open = style is not None or (bool(opened) and not closes_thinking(prompt, styles))
     start = 0
-    tags, openings, closings = _search_for(styles)
-    for tag in tags.finditer(response):
-        if closing := closings.get(tag[0]):
-            if closing in (style, styles[0]) or (style is None and not closing.is_prose):
-                return Thinking(start, tag.start(), tag.end(), True, True, closing)
-        elif _leads(response, tag.start()) or not (is_open or openings[tag[0]].is_prose):
-            is_open, style, start = True, openings[tag[0]], tag.end()
+    while found := _next_tag(response, start, styles, style, is_open):
+        tag, owner = found
+        if tag[0] in owner.closings:
+            return Thinking(start, tag.start(), tag.end(), True, True, owner)
+        is_open, style, start = True, owner, tag.end()
     if not is_open:
         unknown_style(response)
     return Thinking(start, len(response), len(response) if is_open else 0, is_open, False, style)
@@ -198,10 +193,29 @@ def answer_text(response: str, thinking: Thinking) -> str:
     return "\n".join([first, *after_blocks])
 
 
-@lru_cache(maxsize=64)
-def _search_for(styles: Styles) -> tuple[re.Pattern[str], dict[str, Style], dict[str, Style]]:
-    openings, closings = openings_of(styles), closings_of(styles)
-    return re.compile("|".join(map(re.escape, [*openings, *closings]))), openings, closings
+def _next_tag(
+    response: str, start: int, styles: Styles, style: Style | None, is_open: bool
+) -> tuple[re.Match[str], Style] | None:
+    openings, awaited, owners = _tags_that_count(styles, style, is_open)
+    tag = openings.search(response, start, LEADING_BYTES + MAX_TAG_BYTES)
+    if tag is None or not _leads(response, tag.start()):
+        tag = awaited.search(response, start)
+    return (tag, owners[tag[0]]) if tag else None
+
+
+@lru_cache(maxsize=256)
+def _tags_that_count(
+    styles: Styles, style: Style | None, is_open: bool
+) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, Style]]:
+    """Those that count at the very start, those that count anywhere, and each one's style."""
+    possible = tuple(one for one in styles if not one.is_prose) if style is None else (style, styles[0])
+    awaited = closings_of(possible) | ({} if is_open else openings_of(possible))
+    leading = openings_of(styles)
+    return _any_of(leading), _any_of(awaited), leading | awaited
+
+
+def _any_of(tags: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, tags)))
 
 
 def _leads(response: str, start: int) -> bool:

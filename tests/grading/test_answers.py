@@ -2,10 +2,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from supertok_rl.grading.answers import gold_answers, last_answer, plainly_equal
+from supertok_rl.grading.answers import gold_answers, last_answer
 from supertok_rl.grading.grader import Grader, Verdict, correctness
 from supertok_rl.traces.record import Trace
 
@@ -87,7 +87,13 @@ def test_plain_answers_are_wrong_without_a_worker(text, gold):
         (r"\boxed{3 \text{ or } 4}", "4", False),
         ("The answer is 3 or 4.", "4", False),
         (r"\boxed{2\pi}", "2", False),
+        (r"\boxed{\sum_{k=1}^{4} k}", "10", True),
+        (r"\boxed{\int_0^1 \gamma x \, dx}", r"\frac{\gamma}{2}", True),
+        (r"\boxed{\frac{d}{dx} M x}", "m", False),
+        (r"\boxed{0.0000001}", r"\sum_{k=7}^{7} 2 \cdot 10^{-k}", False),
+        (r"\boxed{\int ) 5\%}", "5", False),
         (r"\boxed{1}", r"\frac{1}{", None),
+        ("", r"\frac{1}{", None),
     ],
 )
 def test_algebra_is_graded_from_any_thread(text, gold, correct):
@@ -104,11 +110,8 @@ def test_a_gold_answer_that_cannot_be_checked_is_counted_and_left_out(reward, go
     assert reward.advantages(group) == [0, 0, 0]
 
 
-@settings(max_examples=600)
-@given(fragments, fragments)
-def test_any_text_can_be_searched_and_compared(text, gold):
-    for wanted in [*gold_answers(gold), "A", "1, 2", "east"]:
-        assert plainly_equal(last_answer(text, wanted) or "", wanted) in (True, False, None)
+@given(fragments)
+def test_the_last_box_is_found_after_any_text(text):
     assert last_answer(f"{text}\n\\boxed{{x_{{1}}}}") == "x_{1}"
 
 

@@ -31,7 +31,9 @@ def moody(answer, gold):
         os._exit(1)
     if answer == "raise":
         raise KeyError(gold)
-    return answer == gold
+    if answer == "offline":
+        raise RuntimeError("no judge") from ConnectionRefusedError()
+    return None if answer == "abstain" else answer == gold
 """
 
 
@@ -41,12 +43,23 @@ def verifiers(tmp_path):
     return tmp_path / "checks.py"
 
 
-def test_a_power_tower_costs_one_sample(reward):
+def test_a_power_tower_is_a_wrong_answer(reward):
     hasty = Reward(reward.tokenizer, config={"reward": {"grader_timeout": 1}})
     tower = hasty(r"\boxed{7^{7^{7^{7^{7^{7}}}}}}", "1")
     assert (tower.score, tower.grader_timeout, tower.grader_error) == (0, 1, 1)
     assert tower.as_dict().keys() == reward("1", "1").as_dict().keys()
-    assert reward(r"\boxed{2^3}", "8").acc == 1
+    right, wrong = reward(r"\boxed{\sum_{k=1}^{1} k}", "1"), reward("2", "1")
+    advantages = reward.advantages([right, wrong, tower])
+    assert advantages[0] > 0 > advantages[1] == advantages[2]
+
+
+def test_a_broken_parser_never_reads_as_a_wrong_answer(tmp_path, monkeypatch, caplog):
+    (tmp_path / "math_verify.py").write_text("def verify(*_, **__):\n    raise AttributeError('FUNC_GAMMA')\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    grader = Grader({"reward": {"grader_workers": 77}})  # a pool of its own
+    assert grader(r"\boxed{\sum_{k=1}^{4} k}", "10") == Verdict(None, "error") and "FUNC_GAMMA" in caplog.text
+    with pytest.raises(ConfigError, match="FUNC_GAMMA"):
+        grader.start()
 
 
 def test_a_verifier_that_hangs_dies_or_raises_costs_one_sample_each(reward, verifiers, tmp_path, caplog):
@@ -58,6 +71,12 @@ def test_a_verifier_that_hangs_dies_or_raises_costs_one_sample_each(reward, veri
     assert sum(score.grader_timeout for score in scores) == 1
     assert is_gone(int(pid.read_text()))
     assert "no result in 2 s" in caplog.text
+
+
+def test_only_faults_that_the_response_cannot_cause_leave_it_out(reward, verifiers):
+    moody = Reward(reward.tokenizer, config={"reward": {"verifier": f"{verifiers}:moody"}})
+    scores = moody.score_many(["die", "raise", "offline", "abstain"], "x")
+    assert [(score.bad_answer, score.left_out) for score in scores] == [(1, False)] * 2 + [(0, True)] * 2
 
 
 def test_a_verifier_gets_the_hosts_arguments_and_stays_off_stdout(verifiers, monkeypatch, capfd):
@@ -80,7 +99,7 @@ def test_a_function_runs_here_with_a_deadline():
     release, config = threading.Event(), {"reward": {"verifier_timeout": 0.05}}
     assert Grader(verifier=later)("<think>a</think>b", "b").correct
     assert Grader(verifier=lambda **given: given["solution_str"] == "a")("a", None).correct
-    assert Grader(config, lambda text, gold: release.wait())("a", "a") == Verdict(None, "timeout")
+    assert Grader(config, lambda text, gold: release.wait())("a", "a") == Verdict(False, "timeout")
     release.set()
 
 
