@@ -8,6 +8,7 @@ from typing import Any
 
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts import shared
+from supertok_rl.hosts.tool_turns import has_turns, policy_mask
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.reward.score import Score
@@ -29,6 +30,8 @@ class RewardFunc:
         if model is None:
             raise ConfigError("Set SUPERTOK_TOKENIZER to the policy's hub name or folder, in Ray's runtime env.")
         self._in_openrlhf = "--reward.remote_url" in command
+        # OpenRLHF's own executor has one turn, so there a policy that spells out a turn's end must hide nothing by it.
+        self._may_hold_tools = not self._in_openrlhf or "--train.agent_func_path" in command
         _check_settings(command if self._in_openrlhf else None)
         self._reward = Reward(model, shared.vocab_from_environment(), shared.settings_or_environment())
         tokenizer = self._reward.tokenizer
@@ -62,9 +65,11 @@ class RewardFunc:
         if response is None:
             shared.LOG.warning("supertok: a query does not start with its prompt. It is counted in grader_error.")
             return Score(0.0, 0.0, grader_error=1.0)
+        ids = tokenizer.encode(response) if self._may_hold_tools and has_turns(response, tokenizer) else None
         return self._reward(
-            response,
+            response if ids is None else ids,
             label,
+            mask=None if ids is None else policy_mask(ids, tokenizer),
             correct=None if self._verifier is None else self._verify(query, prompt, label),
             prompt=prompt_ids,
             # Its engine ends a response with a special token, or else at the length limit.
@@ -73,12 +78,13 @@ class RewardFunc:
 
     def _verify(self, query: str, prompt: str, label: Any) -> Any:
         assert self._verifier is not None
-        with shared.surviving_verifier():
+        try:
             result = self._verifier([query], [prompt], [label])
             if isinstance(result, dict):
                 result = result["rewards"] if result.get("scores") is None else result["scores"]
             return shared.verdict_of(result)
-        return shared.UNGRADED
+        except Exception as error:
+            return error
 
 
 def _after_prompt(query: str, prompt: str) -> str | None:

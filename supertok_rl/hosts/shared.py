@@ -4,8 +4,7 @@ import inspect
 import logging
 import math
 import os
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any
 
 from supertok_rl.config import Config, ConfigLike, as_config
@@ -43,15 +42,6 @@ def host_verifier(verifier: Callable[..., Any] | str | None, parameters: Collect
             raise ConfigError(f"reward.verifier {located} cannot be loaded: {error!r}") from error
     assert callable(verifier)
     return verifier if inspect.signature(verifier).parameters.keys() & parameters else None
-
-
-@contextmanager
-def surviving_verifier() -> Iterator[None]:
-    """A verifier that raises costs the rollouts that it was given, and not the run."""
-    try:
-        yield
-    except Exception:
-        LOG.warning("supertok: the verifier failed. Its rollouts are counted in grader_error.", exc_info=True)
 
 
 def verdict_of(result: Any) -> Any:

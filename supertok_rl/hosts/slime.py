@@ -14,6 +14,7 @@ from typing import Any
 
 from supertok_rl.errors import ConfigError
 from supertok_rl.hosts import shared
+from supertok_rl.hosts.tool_turns import policy_mask
 from supertok_rl.reward.advantages import advantages, group_rows
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
@@ -122,27 +123,34 @@ def _divides(args: Any) -> bool:
 
 def _score(run: _Run, samples: list[Any], correct: list[Any] | None) -> list[dict[str, float]]:
     starts = [len(sample.tokens) - sample.response_length for sample in samples]
-    # This option masks the policy's own earlier tokens, which it must still pay for.
-    masks_own_tokens = getattr(run.args, "mask_offpolicy_in_partial_rollout", False)
     scores = run.reward.score_many(
         [sample.tokens[start:] for sample, start in zip(samples, starts, strict=True)],
         [sample.label for sample in samples],
         correct=correct,
         prompt=[sample.tokens[:start] for sample, start in zip(samples, starts, strict=True)],
         truncated=[sample.status.value in ("truncated", "aborted") for sample in samples],
-        mask=[None if masks_own_tokens else sample.loss_mask for sample in samples],
+        mask=[_own_tokens(run, sample, start) for sample, start in zip(samples, starts, strict=True)],
         data_source=[_metadata(sample).get("data_source") for sample in samples],
         extra_info=[_metadata(sample) for sample in samples],
     )
     return [score.as_dict() for score in scores]
 
 
+def _own_tokens(run: _Run, sample: Any, start: int) -> list[int] | None:
+    # This option also masks the policy's own earlier tokens, which it must still pay for.
+    if sample.loss_mask is None or not getattr(run.args, "mask_offpolicy_in_partial_rollout", False):
+        return sample.loss_mask
+    earlier = next((at for at, own in enumerate(sample.loss_mask) if own), sample.response_length)
+    return policy_mask(sample.tokens[start:], run.reward.tokenizer)[:earlier] + list(sample.loss_mask[earlier:])
+
+
 async def _verify(verifier: Callable[..., Any], args: Any, sample: Any, kwargs: dict[str, Any]) -> Any:
-    with shared.surviving_verifier():
+    try:
         takes_list = "samples" in inspect.signature(verifier).parameters
         result = verifier(args, [sample] if takes_list else sample, **kwargs)
         return shared.verdict_of(await result if inspect.isawaitable(result) else result)
-    return shared.UNGRADED
+    except Exception as error:
+        return error
 
 
 def _metadata(sample: Any) -> dict[str, Any]:

@@ -7,19 +7,25 @@ from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 
 def policy_mask(ids: Sequence[int], tokenizer: BaseTokenizer) -> list[int]:
-    """0 from the end of each of the policy's turns through the chat template's next assistant header."""
+    """0 after the token that ends each of the policy's turns, through the chat template's next assistant header."""
     header, ids = _assistant_header(tokenizer), list(ids)
     mask = [1] * len(ids)
     turn_end = None
     for at, token in enumerate(ids):
         if turn_end is None:
-            turn_end = at if token in tokenizer.eos_ids else None
+            turn_end = at + 1 if token in tokenizer.eos_ids else None
         elif header and token == header[-1] and ids[at + 1 - len(header) : at + 1] == header:
             mask[turn_end : at + 1] = [0] * (at + 1 - turn_end)
             turn_end = None
     if turn_end is not None:
         mask[turn_end:] = [0] * (len(ids) - turn_end)
     return mask
+
+
+def has_turns(text: str, tokenizer: BaseTokenizer) -> bool:
+    """Whether anything follows the end of a turn."""
+    endings = filter(None, (tokenizer.decode([end]) for end in tokenizer.eos_ids))
+    return any(text.partition(ending)[2].strip() for ending in endings)
 
 
 @cache

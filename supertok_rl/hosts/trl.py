@@ -13,6 +13,7 @@ from typing import Any
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.files import PathLike
+from supertok_rl.grading.verifier import is_outage
 from supertok_rl.hosts import shared
 from supertok_rl.hosts.tool_turns import policy_mask
 from supertok_rl.reward.advantages import advantages, group_rows
@@ -73,7 +74,9 @@ class ScoreReward:
             details["prompt"] = _rendered(prompts, reward, trainer)
         if trainer is not None:
             details["truncated"] = _cut_off(completion_ids, trainer)
-        if any(isinstance(turns, list) and len(turns) > 1 for turns in arguments.get("completions") or ()):
+        if (masks := _tool_masks(trainer)) is not None:
+            details["mask"] = masks
+        elif any(isinstance(turns, list) and len(turns) > 1 for turns in arguments.get("completions") or ()):
             details["mask"] = [policy_mask(ids, reward.tokenizer) for ids in completion_ids]
         self.latest = reward.score_many(completion_ids, **details)
         self.gathered = (self.latest, []) if trainer is None else _gather(self.latest, trainer)
@@ -159,6 +162,14 @@ def _trainer_of(arguments: dict[str, Any]) -> Any:
     return owner if hasattr(owner, "num_generations") else None
 
 
+def _tool_masks(trainer: Any) -> list[list[int]] | None:
+    """TRL's mask of tool replies, or a `rollout_func`'s `env_mask`. Only the method that calls the reward holds it."""
+    frame = inspect.currentframe() if trainer is not None else None
+    while frame is not None and frame.f_code.co_name != "_generate_and_score_completions":
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals.get("tool_mask_list")
+
+
 def _gather(scores: list[Score], trainer: Any) -> tuple[list[Score], list[int]]:
     """All ranks' scores, with the group of each. A group's members are adjacent in rank order."""
     from accelerate.utils import gather_object
@@ -219,10 +230,25 @@ def _cut_off(completion_ids: Sequence[Sequence[int]], trainer: Any) -> list[bool
 
 
 def _verify(verifier: Callable[..., Any], count: int, arguments: dict[str, Any]) -> list[Any]:
-    results = [shared.UNGRADED] * count
-    with shared.surviving_verifier():
+    """If it raises, it is asked about each completion alone, so that one cannot take the others with it."""
+    results = _ask(verifier, count, arguments)
+    if not isinstance(results, Exception):
+        return results
+    shared.LOG.warning("supertok: the verifier failed on a batch.", exc_info=results)
+    by_row = {name: cells for name, cells in arguments.items() if isinstance(cells, list) and len(cells) == count}
+    rows = [arguments | {name: [cells[row]] for name, cells in by_row.items()} for row in range(count)]
+    alone = [] if is_outage(results) else [_ask(verifier, 1, row) for row in rows]
+    if all(isinstance(result, Exception) for result in alone):
+        return [shared.UNGRADED] * count
+    return [result if isinstance(result, Exception) else result[0] for result in alone]
+
+
+def _ask(verifier: Callable[..., Any], count: int, arguments: dict[str, Any]) -> list[Any] | Exception:
+    try:
         returned = verifier(**arguments)
         results = list(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
+    except Exception as error:
+        return error
     if len(results) != count:
         raise ConfigError(f"The verifier gave {len(results)} results for {count} completions. Return one for each.")
     return list(map(shared.verdict_of, results))

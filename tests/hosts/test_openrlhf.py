@@ -79,3 +79,13 @@ def test_the_users_own_reward_func_decides_what_is_correct(reward_file, policy, 
     monkeypatch.setenv("SUPERTOK_CONFIG", str(tmp_path / "settings.yaml"))
     logs = [output["extra_logs"] for output in openrlhf_outputs(reward_file, policy, rollouts[:3])]
     assert [(log["supertok/acc"], log["supertok/grader_error"]) for log in logs] == [(0, 0), (0, 1), (1, 0)]
+
+
+def test_an_agent_that_calls_the_hook_is_not_paid_or_billed_for_a_tools_reply(policy, monkeypatch):
+    monkeypatch.setenv("SUPERTOK_TOKENIZER", str(policy))
+    hook, call, answer = openrlhf.RewardFunc(), "Add.</think>add()<|im_end|>", "Yes.</think>It is 17.<|im_end|>"
+    replies = (
+        f"\n<|im_start|>tool\n{text}<|im_end|>\n<|im_start|>assistant\n<think>\n" for text in ("", "\\boxed{42}")
+    )
+    short, long = (hook([f"Q{call}{reply}{answer}"], ["Q"], ["42"])["extra_logs"] for reply in replies)
+    assert short == long and long["supertok/acc"] == 0

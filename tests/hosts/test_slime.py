@@ -4,8 +4,9 @@ import pytest
 from support.host_calls import slime, slime_args, slime_samples, slime_step
 
 from supertok_rl.errors import ConfigError
-from supertok_rl.hosts.slime import group_advantages, log_terms
+from supertok_rl.hosts.slime import group_advantages, log_terms, reward
 from supertok_rl.reward.advantages import batch_advantages
+from supertok_rl.vocab.tokenizer import load_tokenizer
 
 GROUPS = [0] * 4 + [1] * 4
 
@@ -84,3 +85,13 @@ def test_the_users_own_slime_reward_decides_what_is_correct(policy, rollouts, tm
 def test_bad_settings_fail_on_the_first_sample(policy, rollouts, changes, message):
     with pytest.raises(ConfigError, match=message):
         asyncio.run(slime().one(slime_args(policy, **changes), slime_samples(rollouts)[0]))
+
+
+def test_a_partial_rollout_pays_for_its_earlier_tokens_and_not_for_a_tools(policy, rollouts):
+    encode, sample = load_tokenizer(policy).encode, slime_samples(rollouts)[0]
+    earlier, answer, reply = encode("Add them.</think>"), encode("\\boxed{17}"), encode(" \\boxed{42}")
+    sample.tokens = [*rollouts[0].prompt_ids, *earlier, *answer, *reply]
+    sample.loss_mask = [0] * len(earlier) + [1] * len(answer) + [0] * len(reply)
+    sample.response_length = len(sample.loss_mask)
+    asyncio.run(reward(slime_args(policy, mask_offpolicy_in_partial_rollout=True), sample))
+    assert (sample.metadata["supertok"]["acc"], sample.metadata["supertok"]["steps"]) == (0, len(earlier + answer))

@@ -131,6 +131,26 @@ def test_a_verifier_that_raises_costs_only_its_batch(policy, rollouts):
     assert reward.latest[0].grader_error == 1
 
 
+def test_a_completion_that_crashes_the_verifier_is_wrong_and_takes_no_other_with_it(policy, rollouts):
+    reward = ScoreReward(policy, verifier=lambda completions, **_: [int(text) == 42 for text in completions])
+    scores = reward(completions=["42", "many", "41"], completion_ids=[rollouts[0].ids] * 3)
+    assert scores[0] > 0.5 and scores[1:] == [0, 0] and reward.latest[1].bad_answer == 1
+
+
+def test_an_environments_tokens_are_not_graded_or_billed(policy, tmp_path):
+    tokenizer = load_tokenizer(policy)
+    own, reply = tokenizer.encode("Add.</think>\\boxed{17}"), tokenizer.encode(" \\boxed{42}")
+
+    def play(prompts, trainer):
+        columns = {"prompt_ids": [5], "completion_ids": own + reply, "logprobs": [0.0] * len(own + reply)}
+        columns["env_mask"] = [1] * len(own) + [0] * len(reply)
+        return {name: [cell] * len(prompts) for name, cell in columns.items()}
+
+    functions, rows = reward_funcs(), [{"prompt": "Q", "answer": "42"}] * 2
+    grpo_trainer(policy, tmp_path, functions, rows, play).train()
+    assert {(score.acc, score.steps) for score in functions[0].latest} == {(0, len(own))}
+
+
 def test_it_survives_pickling_and_reads_worked_answers(policy, rollouts, scores):
     reward = pickle.loads(pickle.dumps(reward_funcs(policy)))[0]
     assert reward(completion_ids=[rollouts[0].ids], solution=["12 + 30\n#### 42"]) == [scores[0].score]
@@ -138,8 +158,8 @@ def test_it_survives_pickling_and_reads_worked_answers(policy, rollouts, scores)
 
 def test_tool_replies_are_not_billed(policy):
     tokenizer = load_tokenizer(policy)
-    call, answer = tokenizer.encode("Let me add.</think>add(12, 30)"), tokenizer.encode("So \\boxed{42}")
-    reply = tokenizer.encode("<|im_end|>\n<|im_start|>tool\n" + "Wait, 42. " * 50 + "<|im_end|>\n")
+    call, answer = tokenizer.encode("Let me add.</think>add(12, 30)<|im_end|>"), tokenizer.encode("So \\boxed{42}")
+    reply = tokenizer.encode("\n<|im_start|>tool\n" + "Wait, 42. " * 50 + "<|im_end|>\n")
     reply += tokenizer.encode("<|im_start|>assistant\n<think>\n")
     assert policy_mask(call + reply + answer, tokenizer) == [1] * len(call) + [0] * len(reply) + [1] * len(answer)
 

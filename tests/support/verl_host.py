@@ -148,6 +148,8 @@ def queue_batch(rows, partition="train"):
         "response_mask": jagged([row["mask"] for row in rows], torch.int64),
         "rm_scores": jagged(map(on_last_token, rows), torch.float32),
     }
+    for name in rows[0].keys() & {"data_source", "reward_model", "extra_info"}:
+        fields[name] = [row[name] for row in rows]
     for name in rows[0].keys() & {"old_log_probs", "ref_log_prob"}:
         fields[name] = jagged([row[name] for row in rows], torch.float32)
     keys, tags = [row["key"] for row in rows], [{"is_padding": row["key"].startswith("pad")} for row in rows]

@@ -101,6 +101,7 @@ def test_her_own_verifier_decides_and_one_failure_costs_one_sample(base_model, t
     )
     outcomes = [(one["acc"], one["grader_error"], one["grader_timeout"]) for one in found]
     assert outcomes == [(1, 0, 0), (0, 0, 0), (0, 1, 0), (0, 1, 1)]
+    assert [one["bad_answer"] for one in found] == [0, 0, 1, 1]
     assert 0.5 < found[0]["score"] < 1 and found[1]["score"] == 0
     assert (found[1]["verifier_score"], found[1]["pred"]) == (-1, "fruit")
 
@@ -116,6 +117,19 @@ def test_sources_that_only_verl_can_grade_go_to_its_scorer(base_model, overrides
     ]
     found = fields(base_model, inputs, *overrides)
     assert [(one["acc"], one["grader_error"]) for one in found] == [(1, 0), (0, 0), (1, 0), (1, 0)]
+
+
+@pytest.mark.parametrize("own_function", [False, True])
+def test_a_tools_reply_is_not_graded_or_billed(base_model, tmp_path, own_function):
+    (tmp_path / "own.py").write_text("def compute_score(solution_str, **_):\n    return '42' in solution_str\n")
+    overrides = [f"reward.custom_reward_function.path={tmp_path}/own.py"] * own_function
+    encode, call, answer = load_tokenizer(base_model).encode, f"Add.</think>add(){EOS}", "Yes.</think>It is 17."
+    reply = f"\n<|im_start|>tool\n\\boxed{{42}}{EOS}\n<|im_start|>assistant\n<think>\n"
+    by_template = rollout(base_model, call + reply + answer)
+    mask = [1] * len(encode("Add.</think>17")) + [0] * len(encode(" \\boxed{42}"))
+    by_mask = rollout(base_model, "Add.</think>17 \\boxed{42}", end="", response_mask=mask)
+    found = fields(base_model, [by_template, by_mask], *overrides)
+    assert [(one["acc"], one["steps"]) for one in found] == [(0, len(encode(call + answer))), (0, sum(mask))]
 
 
 def test_verl_has_a_scorer_for_each_source_that_we_leave_to_it():

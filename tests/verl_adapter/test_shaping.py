@@ -36,7 +36,9 @@ def queue(base_model):
 
 def trainer_for(model, *overrides, mode="supertok_sync"):
     config = compose(model, [f"trainer.v1.trainer_mode={mode}", *SEPARATE, *overrides], "grpo", on_cluster=True)
-    return get_trainer_cls(mode)(config)
+    trainer = get_trainer_cls(mode)(config)
+    trainer._share_lost = lambda batch: 0.0  # these batches are smaller than the recipe's
+    return trainer
 
 
 def row(key, score, mask=(1, 0, 1), **more):
@@ -93,6 +95,27 @@ def test_a_tools_reply_is_not_billed(base_model):
         trainer_for(base_model), [with_reply("p_0_0", []), with_reply("p_1_0", encode(" 7" * 300))]
     )
     assert logged[0] == logged[1] > 0.5 and not any(found["p_0_0"] + found["p_1_0"])
+
+
+@pytest.mark.parametrize("turns", [2, 4])
+@pytest.mark.parametrize("own_function", [False, True])
+def test_a_tools_reply_does_not_decide_the_grade(base_model, tmp_path, turns, own_function):
+    (tmp_path / "own.py").write_text("def compute_score(solution_str, **_):\n    return solution_str.endswith('42}')\n")
+    overrides = [f"reward.custom_reward_function.path={tmp_path}/own.py"] * own_function
+    reward = Reward(base_model)
+    encode, prompt = reward.tokenizer.encode, reward.tokenizer.encode("<think>\n")
+
+    def with_reply(key, ours, tools):
+        own, reply = encode(f"Yes.</think>\\boxed{{{ours}}}"), encode(f" \\boxed{{{tools}}}")
+        score = reward(own + reply, "42", prompt=prompt)
+        problem = {"data_source": "sums", "reward_model": {"ground_truth": "42"}, "extra_info": {"index": 0}}
+        told = problem | {"extra_fields": {"reward_extra_info": score.as_dict()}, "turns": turns}
+        return row(key, score, [1] * len(own) + [0] * len(reply), prompt=prompt, response=own + reply, **told)
+
+    trainer = trainer_for(base_model, *overrides)
+    for _ in range(2):  # the manager outlives a batch
+        found, logged, _ = shape(trainer, [with_reply("p_0_0", 17, 42), with_reply("p_1_0", 42, 17)])
+        assert logged[0] == 0 and logged[1] > 0.5 and found["p_0_0"][0] < 0 < found["p_1_0"][0]
 
 
 def test_a_kl_penalty_in_the_reward_still_counts_and_a_batch_may_hold_no_group(base_model):

@@ -1,21 +1,28 @@
 """Our reward inside verl's reward loop. Unlike a reward function, a manager sees the token ids."""
 
 import asyncio
-import logging
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import torch
 from omegaconf import DictConfig
+from verl import DataProto
 from verl.experimental.reward_loop.reward_manager import register
 from verl.experimental.reward_loop.reward_manager.naive import NaiveRewardManager
 
 from supertok_rl.hosts.verl.names import REWARD_MANAGER, SECONDS_FIELD, STOP_FIELD, VERL_GRADED_SOURCES
 
+MASK_FIELD = "response_mask"  # among an agent loop's extra fields, since verl does not pass the real one on
+SINGLE_TURN = 2  # verl counts the prompt and the response
+
 
 @register(REWARD_MANAGER)
 class SupertokRewardManager(NaiveRewardManager):
-    """A `reward.custom_reward_function` stays the judge of right and wrong, and is called just as verl calls it."""
+    """A `reward.custom_reward_function` stays the judge of right and wrong, and is called as verl calls it.
+
+    Neither it nor the grader is shown a tool's replies, and they are not billed.
+    """
 
     def __init__(self, config: DictConfig, tokenizer: Any, compute_score: Any, **reward_model: Any) -> None:
         # Imported here because every verl run loads this module, whether or not it chooses this manager.
@@ -31,7 +38,6 @@ class SupertokRewardManager(NaiveRewardManager):
         self._source_key = config.data.reward_fn_key
         self._budget = config.actor_rollout_ref.rollout.response_length
         self._keeps_other_keys = config.trainer.use_v1  # the older trainer needs the same keys on every sample
-        self._has_failed = False
         if ours.reward.verifier:
             self.reward.grader.start()
 
@@ -41,12 +47,14 @@ class SupertokRewardManager(NaiveRewardManager):
         prompt, response = _unpadded(data.batch, row)
         source = str(row.get(self._source_key))
         stop = (row.get("tool_extra_fields") or {}).get(STOP_FIELD)
+        mask = self._own_tokens(response, row)
         ended = len(response) < self._budget or int(response[-1]) in self.reward.tokenizer.eos_ids
         score_it = partial(
             self.reward.score_async,
             response,
             ground_truth=(row.get("reward_model") or {}).get("ground_truth"),
             prompt=prompt,
+            mask=mask,
             truncated=not (stop["finished"] if stop else ended),
             stopped=bool(stop and stop["stopped"]),
             data_source=source,
@@ -54,23 +62,38 @@ class SupertokRewardManager(NaiveRewardManager):
         )
         others: dict[str, Any] = {}
         if self._has_own_function or source in self._left_to_verl:
-            score, others = await self._with_verls_verdict(data, score_it)
+            shown = data if mask is None else _with_response(data, response[mask])
+            score, others = await self._with_verls_verdict(shown, score_it)
         else:
             score = await score_it()
         fields = score.as_dict() | {SECONDS_FIELD: self.reward.take_seconds()}
         return {"reward_score": score.score, "reward_extra_info": others | fields}
 
+    def _own_tokens(self, response: Any, row: dict[str, Any]) -> Any:
+        """The agent loop's own mask if it sent one, else what the chat template shows. None for a single turn."""
+        from supertok_rl.hosts.tool_turns import policy_mask
+
+        if (given := (row.get("tool_extra_fields") or {}).get(MASK_FIELD)) is not None:
+            return np.asarray(given)[: len(response)] != 0
+        tokenizer = self.reward.tokenizer
+        if row.get("__num_turns__") == SINGLE_TURN or not np.isin(response[:-1], list(tokenizer.eos_ids)).any():
+            return None
+        return np.array(policy_mask(response.tolist(), tokenizer), bool)
+
     async def _with_verls_verdict(self, data: Any, score_it: Any) -> tuple[Any, dict[str, Any]]:
         try:
             result = await asyncio.wait_for(super().run_single(data), self.reward.config.reward.verifier_timeout)
         except Exception as error:
-            if not self._has_failed:
-                self._has_failed = True
-                logging.getLogger(__name__).exception("The verifier failed. Such samples count in grader_error.")
-            timed_out = float(isinstance(error, TimeoutError))
-            return replace(await score_it(correct=False), grader_error=1.0, grader_timeout=timed_out), {}
+            return await score_it(correct=error), {}
         others = result["reward_extra_info"] | {"verifier_score": result["reward_score"]}
         return await score_it(correct=result["reward_extra_info"]), others if self._keeps_other_keys else {}
+
+
+def _with_response(data: Any, ids: Any) -> Any:
+    """The last sequence, as far as verl's own manager reads it, with another response."""
+    response = torch.as_tensor(ids)[None]
+    tensors = {"responses": response, "attention_mask": torch.ones_like(response)}
+    return DataProto.from_dict(tensors, {key: values[-1:] for key, values in data.non_tensor_batch.items()})
 
 
 def _unpadded(batch: Any, row: dict[str, Any]) -> tuple[Any, Any]:

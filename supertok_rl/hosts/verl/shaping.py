@@ -1,8 +1,7 @@
 """One training batch's advantages: verl normalises accuracy within each group, and then our shaping is added."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,16 @@ from verl.utils.import_utils import load_extern_object
 from verl.utils.tensordict_utils import get_tensordict
 
 from supertok_rl.errors import ConfigError
+from supertok_rl.hosts.tool_turns import policy_mask
 from supertok_rl.hosts.verl.names import SECONDS_FIELD, STOP_FIELD
+from supertok_rl.hosts.verl.rescoring import Rescorer, Rescoring
+from supertok_rl.hosts.verl.reward_manager import MASK_FIELD, SINGLE_TURN
 from supertok_rl.hosts.verl.settings import our_settings, tokenizer_path
 from supertok_rl.reward.advantages import group_rows, shaping
-from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import Score
 from supertok_rl.stopping.detector import REASONS
 from supertok_rl.vocab.tokenizer import load_tokenizer
-
-_SINGLE_TURN = 2  # verl counts the prompt and the response
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +48,7 @@ class BatchShaper:
 
     def __init__(self, recipe: DictConfig) -> None:
         self.config = our_settings(recipe)
+        self._rescorer = Rescorer(recipe)
         self.tokenizer = load_tokenizer(tokenizer_path(recipe))
         self._has_kl_penalty = recipe.algorithm.use_kl_in_reward
         self._group_reward = _load(self.config.train.group_reward) if self.config.train.group_reward else None
@@ -56,7 +56,7 @@ class BatchShaper:
     def __call__(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
         """`stock` is verl's own step, which also applies its KL penalty and rollout correction."""
         rollouts = _rollouts(batch)
-        self._unbill_tool_replies(batch, rollouts)
+        self._without_tool_replies(batch, rollouts)
         result = stock(batch, metrics)
 
         counted = [rollout for rollout in rollouts if not rollout.score.left_out]
@@ -105,28 +105,29 @@ class BatchShaper:
 
         return [self._group_reward([member(rollout) for rollout in group]) for group in groups]
 
-    def _unbill_tool_replies(self, batch: Any, rollouts: list[_Rollout]) -> None:
-        """Score again the rollouts that may hold a tool's tokens, since a reward manager is not shown the mask."""
-        if not (with_tools := [rollout for rollout in rollouts if rollout.turns != _SINGLE_TURN]):
+    def _without_tool_replies(self, batch: Any, rollouts: list[_Rollout]) -> None:
+        """Score again, under the real mask, the rollouts whose tool replies the manager could not tell."""
+        masks = _rows(_read(batch, "response_mask")["response_mask"])
+        with_tools = [one for one in rollouts if _has_tool_replies(one, masks[one.rows[-1]])]
+        if not with_tools:
             return
-        data = _read(batch, "prompts", "responses", "response_mask", "rm_scores")
-        prompts, responses, masks, scores = (
-            _rows(data[field]) for field in ("prompts", "responses", "response_mask", "rm_scores")
-        )
+        data = _read(batch, "prompts", "responses", "rm_scores", *self._rescorer.columns)
+        prompts, responses, scores = (_rows(data[field]) for field in ("prompts", "responses", "rm_scores"))
+        columns = {name: list(data[name]) for name in self._rescorer.columns if name in data}
+        misread, inputs = [], []
         for rollout in with_tools:
-            row, old = rollout.rows[-1], rollout.score
-            new = self._reward(
-                responses[row], correct=old.acc > 0, prompt=prompts[row], truncated=bool(old.truncated), mask=masks[row]
-            )
-            faults = {name: getattr(old, name) for name in ("grader_error", "grader_timeout", "bad_gold")}
-            rollout.score = replace(new, **faults)
+            row = rollout.rows[-1]
+            mask = masks[row].tolist()
+            if rollout.turns == SINGLE_TURN or mask != policy_mask(responses[row].tolist(), self.tokenizer):
+                told = {name: cells[row] for name, cells in columns.items()} | {"__num_turns__": rollout.turns}
+                told["tool_extra_fields"] = rollout.extra_fields | {MASK_FIELD: mask}
+                misread.append(rollout)
+                inputs.append(Rescoring(prompts[row], responses[row], told, rollout.score))
+        for rollout, score in zip(misread, self._rescorer(inputs), strict=True):
+            rollout.score = score
             for row in rollout.rows:
-                scores[row][-1] = new.score
+                scores[row][-1] = score.score
         _write(batch, rm_scores=data["rm_scores"])
-
-    @cached_property
-    def _reward(self) -> Reward:
-        return Reward(self.tokenizer, self.config.train.vocab, self.config)
 
     def _metrics(self, rollouts: list[_Rollout]) -> dict[str, float]:
         seconds = sum(rollout.extra_fields["reward_extra_info"].get(SECONDS_FIELD, 0.0) for rollout in rollouts)
@@ -138,6 +139,12 @@ class BatchShaper:
             for name in ("forced_tokens", "discarded_tokens"):
                 metrics[f"stop/{name}"] = sum(stop[name] for stop in stops) / len(stops)
         return metrics
+
+
+def _has_tool_replies(rollout: _Rollout, mask: torch.Tensor) -> bool:
+    """Those that the manager was not told of. Under early stopping, a zero in the mask is a forced token."""
+    is_ours = rollout.turns == SINGLE_TURN and STOP_FIELD in rollout.extra_fields
+    return not is_ours and MASK_FIELD not in rollout.extra_fields and not mask.all()
 
 
 def _rollouts(batch: Any) -> list[_Rollout]:
