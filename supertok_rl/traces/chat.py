@@ -11,7 +11,8 @@ REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "reasoning_detai
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant"}
 _CONTENT_KEYS = ("content", "value", "parts", "prompt")  # OpenAI and Anthropic, ShareGPT, Gemini, OpenCompass
 _THINKING_TYPE = re.compile("reason|think|thought")
-_NOT_THE_MODELS_TEXT = re.compile("tool|function|_call|image|audio|file|document")
+_MEDIA_TYPE = re.compile("image|audio|video|file|document")
+_NOT_THE_MODELS_TEXT = re.compile(f"tool|function|_call|{_MEDIA_TYPE.pattern}")
 _PART_TEXT_KEYS = ("thinking", "reasoning", "text", "content", "refusal", "summary")  # a summary is the last resort
 
 
@@ -25,6 +26,13 @@ def is_parts(value: Any) -> bool:
     if not isinstance(value, list) or not value or not all(isinstance(part, dict) and "type" in part for part in value):
         return False
     return all(part.get("role") in (None, "assistant") and part.get("from") is None for part in value)
+
+
+def has_media(turns: Any) -> bool:
+    """Whether a message holds an image or a sound, which its text alone would lack."""
+    contents = (turn.get("content") for turn in (turns if isinstance(turns, list) else [turns]))
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return any(isinstance(part, dict) and _MEDIA_TYPE.search(str(part.get("type"))) for part in parts)
 
 
 def as_messages(value: Any, field: str) -> Messages:

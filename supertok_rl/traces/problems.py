@@ -9,7 +9,7 @@ from supertok_rl.config.traces import ProblemColumns
 from supertok_rl.errors import InputError
 from supertok_rl.progress import say
 from supertok_rl.traces import values
-from supertok_rl.traces.chat import as_messages
+from supertok_rl.traces.chat import as_messages, has_media
 from supertok_rl.traces.columns import (
     BENCHMARK_NAMES,
     GROUND_TRUTH_NAMES,
@@ -117,6 +117,8 @@ class _ProblemReader(RowReader[Problem]):
         prompt = cells["prompt"]
         if isinstance(prompt, list | dict):
             messages = as_messages(prompt, "prompt")
+            if has_media(prompt):
+                raise BadRow("its question holds an image or another file, and only text is read. Remove the row.")
         else:
             question = values.as_text(prompt, "prompt")
             if not self._named.prompt:

@@ -198,3 +198,8 @@ def test_prose_that_is_left_over_is_named(read, capsys):
 def test_benchmarks_may_share_ids(read):
     first, second = read(*({"problem_id": 0, "prompt": name, "benchmark": name} for name in "ab"))
     assert first.group != second.group
+
+
+def test_a_question_is_not_asked_without_its_image(read):
+    with pytest.raises(InputError, match="holds an image"):
+        read({"messages": [USER | {"content": [{"type": "image_url"}, {"type": "text", "text": "Q"}]}]})
