@@ -12,6 +12,7 @@ from supertok_rl.hosts.tool_turns import has_turns, policy_mask
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.reward.score import Score
+from supertok_rl.vocab.stock import refuse_if_host_misreads
 
 _PROMPT_TAIL = 16
 _CENTRING_ESTIMATORS = ("dr_grpo", "rloo", "reinforce_baseline")
@@ -35,6 +36,7 @@ class RewardFunc:
         _check_settings(command if self._in_openrlhf else None)
         self._reward = Reward(model, shared.vocab_from_environment(), shared.settings_or_environment())
         tokenizer = self._reward.tokenizer
+        refuse_if_host_misreads(tokenizer)
         if tokenizer.supertokens is not None:
             raise InputError(
                 f"{model} is extended with supertokens, and OpenRLHF gives a reward only text, which does not show "

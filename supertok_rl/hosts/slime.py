@@ -19,6 +19,7 @@ from supertok_rl.reward.advantages import advantages, group_rows
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import FIELDS
+from supertok_rl.vocab.stock import refuse_if_host_misreads
 
 _SCORE_KEY = "supertok"  # in a sample's metadata, where the later hooks find it
 _DIVIDING_ESTIMATORS = ("grpo", "gspo", "cispo")
@@ -93,6 +94,7 @@ def _run_of(args: Any) -> _Run:
         _check_settings(args)
         config = shared.settings_or_environment(getattr(args, "supertok", None))
         scorer = Reward(args.hf_checkpoint, shared.vocab_from_environment(), config)
+        refuse_if_host_misreads(scorer.tokenizer)
         verifier = shared.host_verifier(scorer.config.reward.verifier, ("sample", "samples"))
         _runs[id(args)] = _Run(args, scorer, verifier)
     return _runs[id(args)]

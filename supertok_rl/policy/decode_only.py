@@ -4,8 +4,6 @@ Each is an entry of the BPE vocabulary that no merge produces. An added token wo
 and words, and vanish under `skip_special_tokens` if it were special.
 """
 
-import shutil
-from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from transformers import AutoTokenizer
 
 from supertok_rl.errors import InputError
 from supertok_rl.progress import say
-from supertok_rl.vocab.sources import EXTENDED_KEY, TOKENIZER_FILE, find_model_file
+from supertok_rl.vocab.sources import EXTENDED_KEY, PROCESSOR_FILES, TOKENIZER_FILE, copy_model_files
 from supertok_rl.vocab.stock import PLAIN_CLASS, SPLITS_OTHERWISE, misreading
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import byte_alphabet, steps_of
@@ -24,13 +22,6 @@ from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 _SETTINGS_FILE = "tokenizer_config.json"
 # Not vocab.json or tokenizer.model: a loader that took them would get the base vocabulary.
 _COPIED_FILES = (_SETTINGS_FILE, "special_tokens_map.json", "chat_template.jinja", "generation_config.json")
-# vLLM and verl load a multimodal model's processor even where every prompt is text.
-PROCESSOR_FILES = (
-    "processor_config.json",
-    "preprocessor_config.json",
-    "video_preprocessor_config.json",
-    "chat_template.json",
-)
 _ALPHABET = byte_alphabet()
 _MARK = "\ue000"  # a private-use character, which the byte alphabet lacks
 _DROP_MARK = {"type": "Replace", "pattern": {"String": _MARK}, "content": ""}
@@ -57,13 +48,6 @@ def write_tokenizer(folder: Path, source: str, tokenizer: BaseTokenizer, table: 
 @lru_cache(maxsize=2)
 def _is_misread(tokenizer: BaseTokenizer) -> bool:
     return misreading(AutoTokenizer.from_pretrained(tokenizer.name, trust_remote_code=False), tokenizer) is not None
-
-
-def copy_model_files(source: str, folder: Path, names: Iterable[str]) -> None:
-    """Those of them that the model's folder or hub repository has."""
-    for name in names:
-        if found := find_model_file(source, name):
-            shutil.copyfile(found, folder / name)
 
 
 def check_stock_tokenizer(folder: Path, source: str, table: Supertokens) -> None:

@@ -75,6 +75,7 @@ def engine_arguments(model: str, settings: GenerateConfig, longest_sequence: int
         gpu_memory_utilization=settings.gpu_memory,
         max_model_len=longest_sequence,
         max_num_seqs=settings.batch_size,
+        language_model_only=True,  # prompts are text, so a vision tower would only take the cache's memory
         enable_prefix_caching=True,
         scheduling_policy=SCHEDULING_POLICY,
         logprobs_mode="raw_logprobs",

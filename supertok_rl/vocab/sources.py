@@ -1,5 +1,7 @@
 """Gathers a tokenizer's definition from a folder, the hub or a live object."""
 
+import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,13 @@ from supertok_rl.vocab.table import TABLE_FILE
 TOKENIZER_FILE = "tokenizer.json"
 # The key in tokenizer_config.json that marks an extended tokenizer. transformers keeps it through load and save.
 EXTENDED_KEY = "supertok_first_id"
+# vLLM and verl load a multimodal model's processor even where every prompt is text.
+PROCESSOR_FILES = (
+    "processor_config.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +86,7 @@ def refuse_quantised(home: str) -> None:
         method = quantisation.get("quant_method", "by its config") if isinstance(quantisation, dict) else quantisation
         raise InputError(
             f"{home} is quantised ({method}), and such weights cannot be trained. Give the model in bfloat16. "
-            "transformers converts gpt-oss to that if you load it with `Mxfp4Config(dequantize=True)`, then save it."
+            "For gpt-oss, load it with `Mxfp4Config(dequantize=True)` and save it with `save_original_format=False`."
         )
 
 
@@ -113,6 +122,13 @@ def find_model_file(home: str, file: str, download: bool = True) -> Path | None:
     except errors.HfHubHTTPError as error:
         raise InputError(f"{home} is not a folder, and the hub did not give its {file}: {error}") from None
     return Path(found) if isinstance(found, str) else None
+
+
+def copy_model_files(source: str, folder: Path, names: Iterable[str]) -> None:
+    """Those of them that the model's folder or hub repository has."""
+    for name in names:
+        if found := find_model_file(source, name):
+            shutil.copyfile(found, folder / name)
 
 
 def _read_json(file: Path | None) -> dict[str, Any]:

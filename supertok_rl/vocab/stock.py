@@ -34,8 +34,8 @@ def misreading(stock: Any, tokenizer: BaseTokenizer) -> str | None:
     return None
 
 
-def refuse_garbled_text(tokenizer: BaseTokenizer) -> None:
-    """For code that gets only the text which a host decoded with transformers, and so cannot see it go wrong."""
+def refuse_if_host_misreads(tokenizer: BaseTokenizer) -> None:
+    """For code that is given a name, inside a host that loads its own tokenizer with transformers."""
     is_model = not tokenizer.name.endswith(".json")
     if "transformers" in sys.modules and tokenizer.named_class.startswith("LlamaTokenizer") and is_model:
         from transformers import AutoTokenizer

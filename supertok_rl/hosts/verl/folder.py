@@ -14,6 +14,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.files import open_locked, remove, write_json, write_jsonl, write_text
 from supertok_rl.files.kinds import TRAINED_MODEL, TRAINING
 from supertok_rl.files.results import refuse_inputs, refuse_other_work, writing
+from supertok_rl.vocab.sources import PROCESSOR_FILES, copy_model_files
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 _STEP_PREFIX = "global_step_"
@@ -126,6 +127,8 @@ class TrainFolder:
             raise InputError(f"{source} holds no weights, so there is no model to export. See {self.log}.")
         with writing(self.model, TRAINED_MODEL) as scratch:
             shutil.copytree(source, scratch, copy_function=_link_weights, dirs_exist_ok=True)
+            if not any((scratch / name).exists() for name in PROCESSOR_FILES):  # verl could not load it here
+                copy_model_files(tokenizer.name, scratch, PROCESSOR_FILES)
             if tokenizer.supertokens is not None:
                 tokenizer.supertokens.save(scratch)
             if dtype:  # verl saves the weights as it trains them, yet labels them bfloat16

@@ -8,7 +8,7 @@ from supertok_rl.errors import ConfigError
 from supertok_rl.hosts.verl.checks import text_only_fault
 from supertok_rl.hosts.verl.names import VERL_GRADED_SOURCES
 from supertok_rl.reward.api import Reward
-from supertok_rl.vocab.stock import refuse_garbled_text
+from supertok_rl.vocab.stock import refuse_if_host_misreads
 
 _REWARDS: dict[str, tuple[Reward, Reward]] = {}
 _BUILDING = threading.Lock()  # verl calls from many threads at once
@@ -37,7 +37,7 @@ def compute_score(
 def _build(tokenizer: str, vocab: str | None, config: ConfigLike) -> tuple[Reward, Reward]:
     """One for the answers that we grade, and one for those that only verl can."""
     ours = Reward(tokenizer, vocab, config)
-    refuse_garbled_text(ours.tokenizer)
+    refuse_if_host_misreads(ours.tokenizer)
     if fault := text_only_fault(ours.tokenizer, ours.config):
         raise ConfigError(fault)
     return ours, ours if ours.config.reward.verifier else Reward(tokenizer, vocab, config, verifier=_verls_scorer)
