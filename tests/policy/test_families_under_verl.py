@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 
@@ -71,3 +72,35 @@ def test_with_that_fix_verl_and_vllm_keep_the_spaces(miniature):
     environment = os.environ | {"VERL_USE_EXTERNAL_MODULES": names.PLUGIN}
     output = subprocess.check_output([sys.executable, "-c", code, miniature("r1-llama")], env=environment, text=True)
     assert output.count("read It is 42.") == 2
+
+
+def test_qwen3_5_keeps_packed_rollouts_apart_only_with_our_patch(miniature, monkeypatch):
+    """When the first assertion fails, verl has mended it, and `keep_packed_rollouts_apart` can go."""
+    import torch
+    from verl.models.transformers import qwen3_5
+
+    from supertok_rl.hosts.verl.internals import keep_packed_rollouts_apart
+    from supertok_rl.policy.model import decoder_layers, load_model
+
+    layer = decoder_layers(load_model(str(miniature("qwen3.5")), bf16=False))[0].linear_attn
+    layer.A_log.fill_(-3)  # a long memory
+    states = 10 * torch.randn(1, 12, 32, generator=torch.Generator().manual_seed(0))
+
+    def leaked():
+        packed = qwen3_5.qwen3_5_gated_delta_net_forward(layer, states, cu_seqlens=torch.tensor([0, 7, 12]))
+        alone = layer(states[:, 7:])
+        return (packed[:, 7:] - alone).norm() / alone.norm()
+
+    assert leaked() > 0.1
+    monkeypatch.setattr(qwen3_5, "_call_accepts_kwarg", qwen3_5._call_accepts_kwarg)  # so that it is put back
+    keep_packed_rollouts_apart(qwen3_5)
+    assert leaked() < 1e-4
+
+
+def test_an_export_has_the_processor_even_if_verl_saved_none(miniature, tmp_path):
+    from supertok_rl.hosts.verl.folder import TrainFolder, model_in
+
+    folder, base = TrainFolder(tmp_path), miniature("qwen3.5")
+    shutil.copytree(base, model_in(folder.checkpoints, 1), ignore=shutil.ignore_patterns("*processor*"))
+    folder.export(1, load_tokenizer(base), "bfloat16")
+    assert {file.name for file in base.iterdir()} <= {file.name for file in folder.model.iterdir()}

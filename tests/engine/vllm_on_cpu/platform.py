@@ -1,8 +1,13 @@
 """The platform: which worker and attention vLLM takes, and what it must not try."""
 
 import os
+from importlib.util import find_spec
 
 from vllm.platforms.cpu import CpuPlatform
+
+from vllm_on_cpu.pictures import import_without_torchvision
+
+import_without_torchvision()
 
 
 class TorchOnCpu(CpuPlatform):
@@ -36,6 +41,8 @@ class TorchOnCpu(CpuPlatform):
             vllm_config.parallel_config.worker_cls = "vllm_on_cpu.worker.Worker"
         if vllm_config.model_config is not None:
             vllm_config.model_config.disable_cascade_attn = True
+            if (multimodal := vllm_config.model_config.multimodal_config) and not find_spec("torchvision"):
+                multimodal.language_model_only = True
         cache = vllm_config.cache_config
         cache.kv_cache_memory_bytes = int(os.environ.get("VLLM_ON_CPU_CACHE_MIB", 256)) << 20
         if tokens := os.environ.get("VLLM_ON_CPU_CACHE_TOKENS"):  # a small cache makes the scheduler preempt

@@ -5,7 +5,11 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from vllm.model_executor.layers.mamba.ops.cpu import gdn_attention
+from vllm.v1.worker import mamba_utils
 from vllm.v1.worker.cpu_worker import CPUWorker
+
+from vllm_on_cpu.linear_attention import copy_states, gated_delta_net
 
 
 def fill_slot_mapping(query_starts, positions, block_table, slots, block_size):
@@ -18,6 +22,10 @@ def fill_slot_mapping(query_starts, positions, block_table, slots, block_size):
 
 torch.ops._C.compute_slot_mapping_kernel_impl = fill_slot_mapping
 torch.ops._C.init_cpu_memory_env = lambda _numa_nodes: None
+gdn_attention.register_cpu_gdn_attention_ops = lambda: None
+torch.ops.vllm.cpu_gdn_attention_core = gated_delta_net
+mamba_utils.batch_memcpy = copy_states
+torch.cpu._is_amx_tile_supported = lambda: False  # or weights would be packed for compiled kernels
 torch.cuda.stream = nullcontext  # asynchronous scheduling copies sampled ids on a side stream
 torch._dynamo.config.disable = True  # or the sampler would start a C++ compiler
 
