@@ -11,7 +11,6 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,7 @@ from support.tiny import build_tiny_model
 from supertok_rl import read_traces
 from supertok_rl.cli.app import app
 from supertok_rl.config import Config, load_config
+from supertok_rl.config.removed import REMOVED
 from supertok_rl.hosts.verl.recipe import load_recipe
 
 REPO = Path(__file__).parent.parent
@@ -127,8 +127,9 @@ def test_links_lead_somewhere_and_no_snippet_escapes(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-def test_every_setting_is_documented():
-    manual = " ".join(page.read_text() for page in PAGES)
-    sections = {name: section for name, section in vars(Config()).items() if name != "seed"}
-    keys = [(name, field.name) for name, section in sections.items() for field in fields(section)]
-    assert not [f"{name}.{key}" for name, key in keys if not re.search(rf"`({name}\.)?{key}[`.]", manual)]
+def test_the_manual_names_no_removed_setting():
+    keys = {key for key, _, _ in Config().walk()}
+    sections = "|".join(name for name in vars(Config()) if name != "seed")
+    manual = " ".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
+    named = set(re.findall(rf"`(?:supertok\.)?((?:{sections})\.[a-z_0-9]+)[`=]", manual))
+    assert {key for key in named if key in REMOVED} == set() and len(named & keys) > 20

@@ -12,7 +12,7 @@ from supertok_rl.progress import say
 
 VERBS = (
     *("run", "generate", "mine", "extend", "sft", "train"),
-    *("annotate", "score", "calibrate", "replay", "compare", "report", "doctor"),
+    *("annotate", "score", "calibrate", "replay", "compare", "report", "doctor", "config"),
 )
 
 app = typer.Typer(

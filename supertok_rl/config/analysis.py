@@ -2,20 +2,13 @@
 
 from dataclasses import dataclass
 
-from supertok_rl.config.checks import check_range
+from supertok_rl.config.setting import Result, Section, setting
 
 
 @dataclass
-class AnalysisConfig:
-    confidence: float = 0.95  # of every interval
-    resamples: int = 2000  # bootstrap draws
-    margin: float = 0.02  # accuracies this close count as equivalent; 0.02 is two points
-    shown_traces: int = 400  # most traces whose text goes into the page; statistics always use all
-    shown_megabytes: float = 12.0  # most that those traces may add to the page
-
-    def __post_init__(self) -> None:
-        check_range("analysis.confidence", self.confidence, 0.6, 0.999)
-        check_range("analysis.resamples", self.resamples, 200, 100_000)
-        check_range("analysis.margin", self.margin, 0.0, 0.5)
-        check_range("analysis.shown_traces", self.shown_traces, 0)
-        check_range("analysis.shown_megabytes", self.shown_megabytes, 0.0, 200.0)
+class AnalysisConfig(Section):
+    confidence: float = setting(0.95, Result.REPORT, "The level of every interval.", 0.6, 0.999)
+    resamples: int = setting(2000, Result.REPORT, "Bootstrap draws, which `seed` fixes.", 200, 100_000)
+    margin: float = setting(0.02, Result.REPORT, "Accuracies this close are equivalent; 0.02 is two points.", 0, 0.5)
+    shown_traces: int = setting(400, Result.REPORT, "The most traces shown in the page. Statistics use all.", 0)
+    shown_megabytes: float = setting(12.0, Result.REPORT, "The most that those traces add to the page.", 0, 200)

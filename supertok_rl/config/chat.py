@@ -1,11 +1,12 @@
 """How a problem's messages become a prompt. Under verl, its own two keys say that."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from supertok_rl.config.setting import Result, Section, setting
 from supertok_rl.errors import ConfigError
 
 VERL_KEYS = {
@@ -15,9 +16,9 @@ VERL_KEYS = {
 
 
 @dataclass
-class ChatConfig:
-    template: str | None = None  # Jinja text, in place of the model's own chat template
-    template_kwargs: dict[str, Any] = field(default_factory=dict)  # its variables, such as enable_thinking
+class ChatConfig(Section):
+    template: str | None = setting(None, ~Result.TESTBED, "Jinja text, in place of the model's own chat template.")
+    template_kwargs: dict[str, Any] = setting({}, ~Result.TESTBED, "The template's variables, such as enable_thinking.")
 
     def __bool__(self) -> bool:
         """Whether it changes the model's own prompt at all."""

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, cast
@@ -14,10 +14,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import GrammarParseError, InterpolationResolutionError, OmegaConfBaseException
 
 from supertok_rl.config.chat import recipe_chat
+from supertok_rl.config.removed import drop_removed, is_calibration
 from supertok_rl.config.schema import Config
 from supertok_rl.errors import ConfigError
-from supertok_rl.files import PathLike
 
+PathLike = str | os.PathLike[str]
 ConfigLike = Config | Mapping[str, Any] | DictConfig | PathLike | None
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -38,8 +39,10 @@ def load_config(
     """Later sources win over earlier ones, overrides over sources, and a verb's own flags over all."""
     merged = OmegaConf.structured(Config)
     for origin, layer in [*config_layers(sources, overrides), ("options", literal(flags or {}))]:
+        if isinstance(layer := _without_empty_sections(layer, Config()), dict):
+            drop_removed(layer, origin)
         try:
-            merged = OmegaConf.merge(merged, _without_empty_sections(layer, Config()))
+            merged = OmegaConf.merge(merged, layer)
         except (OmegaConfBaseException, TypeError, ValueError) as error:
             raise ConfigError(f"{origin}: {_explain(error)}") from None
     try:
@@ -116,6 +119,8 @@ def read_yaml(path: PathLike) -> DictConfig:
         raise ConfigError(f"{path} is not valid UTF-8 YAML: {_explain_yaml(error)}") from None
     if not isinstance(settings, DictConfig):
         raise ConfigError(f"{path} holds a list. Write settings as `key: value`.")
+    if is_calibration(text):
+        drop_removed(settings, str(path), stored=True)
     return settings
 
 
@@ -168,13 +173,11 @@ def _explain(error: Exception) -> str:
     if isinstance(error, GrammarParseError | InterpolationResolutionError):
         reason += ". `${` refers to another setting; write `\\${` for the text itself."
     elif key and isinstance(error, KeyError | AttributeError):
-        close = get_close_matches(key, list(_keys(Config())), n=1)
-        return f"unknown key `{key}`. " + (f"Did you mean `{close[0]}`?" if close else "See docs/configuration.md.")
+        return unknown_key(key)
     return f"{key}: {reason}" if key else reason
 
 
-def _keys(section: Any, prefix: str = "") -> Iterable[str]:
-    for field in fields(section):
-        yield prefix + field.name
-        if is_dataclass(value := getattr(section, field.name)):
-            yield from _keys(value, f"{prefix}{field.name}.")
+def unknown_key(key: str) -> str:
+    keys = [name for name, _, _ in Config().walk()]
+    close = get_close_matches(key, [*keys, *vars(Config())], n=1)
+    return f"unknown key `{key}`. " + (f"Did you mean `{close[0]}`?" if close else "`supertok config` lists them.")

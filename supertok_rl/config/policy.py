@@ -2,90 +2,60 @@
 
 from dataclasses import dataclass
 
-from supertok_rl.config.checks import check_choice, check_range
+from supertok_rl.config.setting import Result, Section, setting
 
 SFT_MODES = ("layers", "lora", "rows", "full")
 
-
-@dataclass
-class ExtendConfig:
-    init: str = "distill"  # distill; or mean, the paper's average of the parts' rows
-    traces: int = 2000  # the most traces to sample from
-    contexts: int | None = None  # snippets that show each supertoken to its input row; unset is 10, or 40 on a GPU
-    depth: float = 0.8  # the share of the layers after which hidden states are matched
-    learning_rate: float = 0.25  # of the input rows, as a share of a typical embedding entry
-    batch_size: int = 3  # snippets per step
-    head_tokens: int | None = None  # positions to fit the output rows on; unset, by the table and the device
-    window: int = 512  # response tokens taken from one trace for the output rows
-    leak_weight: float = 4.0  # extra weight on keeping supertokens out of answers
-
-    def __post_init__(self) -> None:
-        check_choice("extend.init", self.init, ("distill", "mean"))
-        for key in ("traces", "contexts", "batch_size", "head_tokens"):
-            check_range(f"extend.{key}", getattr(self, key), 1)
-        check_range("extend.depth", self.depth, 0.01, 1)
-        check_range("extend.learning_rate", self.learning_rate, 0, 10)
-        check_range("extend.window", self.window, 16)
-        check_range("extend.leak_weight", self.leak_weight, 0, 1000)
+_EXTENSION, _SFT, _GATE = Result.EXTENSION, Result.SFT, Result.GATE
 
 
 @dataclass
-class SftConfig:
-    mode: str = "layers"  # what trains beside the new rows: layers, lora, rows (nothing else) or full
-    control: bool = False  # the same SFT without supertokens
-    first_layers: int = 2  # in mode layers
-    last_layers: int = 2
-    lora_rank: int = 16  # in mode lora, on every linear layer but the head
-    lora_alpha: float = 32.0
-    learning_rate: float | None = None  # unset is 2e-4 for lora, 5e-5 for layers and 1e-5 for full
-    rows_learning_rate: float = 0.003  # of the new rows, as a share of a typical entry of their matrix
-    leak_weight: float = 4.0  # extra weight on keeping supertokens out of answers
-    epochs: float = 1.0
-    steps: int | None = None  # optimiser steps; if set, it replaces epochs
-    batch_size: int = 1  # traces per forward pass on each process
-    accumulation: int = 1  # forward passes per optimiser step
-    warmup: float = 0.05  # the share of the steps over which the rate rises; it then falls linearly to zero
-    weight_decay: float = 0.0
-    max_length: int = 32768  # base tokens of prompt and response; longer traces are counted and left out
-    max_traces: int | None = None  # train on a sample of the traces that fit
-    only_correct: bool = False  # leave out traces that are marked wrong
-    held_out: float = 0.1  # the share of problems that extend and sft leave to the gate
-    bf16: bool | None = None  # unset, it is on where a GPU supports it
-    gradient_checkpointing: bool | None = None  # unset, it is on with a GPU or a trace of over 4,096 tokens
-    save_steps: int = 200  # steps between checkpoints
-
-    def __post_init__(self) -> None:
-        check_choice("sft.mode", self.mode, SFT_MODES)
-        for key in ("lora_rank", "steps", "batch_size", "accumulation", "max_traces", "save_steps"):
-            check_range(f"sft.{key}", getattr(self, key), 1)
-        for key in ("first_layers", "last_layers", "lora_alpha", "leak_weight"):
-            check_range(f"sft.{key}", getattr(self, key), 0, 1000)
-        for key in ("learning_rate", "rows_learning_rate", "weight_decay"):
-            check_range(f"sft.{key}", getattr(self, key), 0, 1)
-        check_range("sft.epochs", self.epochs, 0.001, 10_000)
-        check_range("sft.warmup", self.warmup, 0, 0.99)
-        check_range("sft.max_length", self.max_length, 2)
-        check_range("sft.held_out", self.held_out, 0, 0.9)
+class ExtendConfig(Section):
+    init: str = setting("distill", _EXTENSION, "`mean` averages the parts' rows.", choices=("distill", "mean"))
+    traces: int = setting(2000, _EXTENSION, "The most traces to sample from.", 1)
+    contexts: int | None = setting(None, _EXTENSION, "Snippets for each supertoken. Unset, 10, or 40 on a GPU.", 1)
+    learning_rate: float = setting(0.25, _EXTENSION, "Of the input rows, as a share of a typical entry.", 0, 10)
+    head_tokens: int | None = setting(None, _EXTENSION, "Positions to fit output rows on. Unset, by the table.", 1)
+    leak_weight: float = setting(4.0, _EXTENSION, "Extra weight on keeping supertokens out of answers.", 0, 1000)
 
 
 @dataclass
-class GateConfig:
-    traces: int = 64  # held-out problems to read, one trace of each
-    window: int = 2048  # response tokens read of one trace: its start, middle, close and answer
-    problems: int = 64  # prompts to sample from
-    samples: int = 2  # responses to each; 0 skips the sampled measures
-    max_tokens: int | None = None  # per response; unset is generate.max_tokens
-    max_excess: float = 0.1  # of bits per byte over the control's
-    max_rate_error: float = 1.5  # the factor by which the predicted supertoken rate may miss the true one
-    max_leak: float = 0.05  # the share of answer tokens that may be supertokens
-    min_savings: float = 0.5  # sampled savings, as a share of what the table saves on the held-out traces
-    max_accuracy_drop: float = 0.05  # below the control's
+class SftConfig(Section):
+    mode: str = setting("layers", _SFT, "What trains beside the new rows.", choices=SFT_MODES)
+    control: bool = setting(False, _SFT, "Run the same SFT without supertokens. `run` does both.")
+    first_layers: int = setting(2, _SFT, "Layers that train at the start, in mode `layers`.", 0, 1000)
+    last_layers: int = setting(2, _SFT, "Layers that train at the end, in mode `layers`.", 0, 1000)
+    lora_rank: int = setting(16, _SFT, "LoRA's rank, on every linear layer but the head.", 1)
+    lora_alpha: float = setting(32.0, _SFT, "LoRA's alpha.", 0, 1000)
+    learning_rate: float | None = setting(None, _SFT, "Unset, 5e-5 for layers, 2e-4 for lora, 1e-5 for full.", 0, 1)
+    rows_learning_rate: float = setting(0.003, _SFT, "Of the new rows, as a share of a typical entry.", 0, 1)
+    leak_weight: float = setting(4.0, _SFT, "Extra weight on keeping supertokens out of answers.", 0, 1000)
+    epochs: float = setting(1.0, _SFT, "Passes over the traces.", 0.001, 10_000)
+    steps: int | None = setting(None, _SFT, "Optimiser steps, in place of epochs.", 1)
+    batch_size: int = setting(1, _SFT, "Traces of like length per forward pass on each process.", 1)
+    accumulation: int = setting(1, _SFT, "Forward passes per optimiser step.", 1)
+    warmup: float = setting(0.05, _SFT, "The share of steps in which the rate rises. It then falls to 0.", 0, 0.99)
+    weight_decay: float = setting(0.0, _SFT, "AdamW's, on the old matrices.", 0, 1)
+    max_length: int = setting(32768, _SFT, "Base tokens of prompt and response. Longer traces are left out.", 2)
+    max_traces: int | None = setting(None, _SFT, "Train on a sample of this many of the traces that fit.", 1)
+    only_correct: bool = setting(False, _SFT, "Leave out traces that are marked wrong.")
+    held_out: float = setting(
+        0.1, _EXTENSION | _SFT | _GATE, "The share of problems left to the gate; at most mining.held_out.", 0, 0.9
+    )
+    bf16: bool | None = setting(None, _SFT, "Unset, on where a GPU has it. Trained weights are held in float32.")
+    gradient_checkpointing: bool | None = setting(None, Result.NONE, "Unset, on with a GPU or over 4,096 tokens.")
+    save_steps: int = setting(200, Result.NONE, "Steps between checkpoints.", 1)
 
-    def __post_init__(self) -> None:
-        for key in ("traces", "problems", "max_tokens", "max_rate_error"):
-            check_range(f"gate.{key}", getattr(self, key), 1)
-        for key in ("samples", "max_excess", "min_savings"):
-            check_range(f"gate.{key}", getattr(self, key), 0)
-        for key in ("max_leak", "max_accuracy_drop"):
-            check_range(f"gate.{key}", getattr(self, key), 0, 1)
-        check_range("gate.window", self.window, 16)
+
+@dataclass
+class GateConfig(Section):
+    traces: int = setting(64, _GATE, "Held-out problems to read, one trace of each.", 1)
+    window: int = setting(2048, _GATE, "Response tokens read of a trace: its start, middle, close and answer.", 16)
+    problems: int = setting(64, _GATE, "Prompts to sample from.", 1)
+    samples: int = setting(2, _GATE, "Responses to each prompt. 0 skips the sampled measures.", 0)
+    max_tokens: int | None = setting(None, _GATE, "Tokens per response. Unset, generate.max_tokens.", 1)
+    max_excess: float = setting(0.1, _GATE, "The most bits per byte over the control's.", 0)
+    max_rate_error: float = setting(1.5, _GATE, "The factor by which the predicted supertoken rate may be off.", 1)
+    max_leak: float = setting(0.05, _GATE, "The share of answer tokens that may be supertokens.", 0, 1)
+    min_savings: float = setting(0.5, _GATE, "Sampled savings, as a share of the table's on held-out traces.", 0)
+    max_accuracy_drop: float = setting(0.05, _GATE, "How far accuracy may be below the control's.", 0, 1)

@@ -8,14 +8,15 @@ from supertok_rl.config.mining import MiningConfig
 from supertok_rl.config.policy import ExtendConfig, GateConfig, SftConfig
 from supertok_rl.config.reward import MovesConfig, RewardConfig
 from supertok_rl.config.run import RunConfig
+from supertok_rl.config.setting import Result, Section, setting
 from supertok_rl.config.stopping import GenerateConfig, StoppingConfig
 from supertok_rl.config.traces import TracesConfig
 from supertok_rl.config.train import TrainConfig
 
 
 @dataclass
-class Config:
-    seed: int = 0
+class Config(Section):
+    seed: int = setting(0, ~Result.NONE, "Of sampling, training, the bootstrap, and which problems are held out.")
     traces: TracesConfig = field(default_factory=TracesConfig)
     chat: ChatConfig = field(default_factory=ChatConfig)
     moves: MovesConfig = field(default_factory=MovesConfig)

@@ -2,65 +2,49 @@
 
 from dataclasses import dataclass
 
-from supertok_rl.config.checks import check_choice, check_range
+from supertok_rl.config.setting import Result, Section, setting
 from supertok_rl.errors import ConfigError
 
-STOPPING_MODES = ("stop", "shadow", "none")
+_RESPONSES, _STOPS = Result.RESPONSES, Result.STOPS
 
 
 @dataclass
-class GenerateConfig:
-    samples: int = 4  # responses per problem
-    max_tokens: int = 16384  # per response; less where the model's context ends sooner
-    max_prompt_tokens: int = 8192  # a longer prompt is an error; vLLM reserves room for this plus `max_tokens`
-    temperature: float = 0.6  # 0 is greedy
-    top_p: float = 0.95
-    top_k: int = 0  # 0 keeps every token
-    early_stop: bool = False  # apply `stopping`; off, because mining and calibration need whole traces
-    engine: str = "auto"  # auto, vllm or transformers; auto takes vLLM where it and a GPU are present
-    batch_size: int = 256  # responses in flight on one engine
-    bf16: bool | None = None  # unset, it is on where a GPU has it; off is float32
-    gpus: int | None = None  # how many to spread over; unset takes all that are visible
-    tensor_parallel: int = 1  # GPUs per vLLM engine
-    gpu_memory: float = 0.9  # the share of each GPU that vLLM takes
-
-    def __post_init__(self) -> None:
-        for key in ("samples", "max_tokens", "max_prompt_tokens", "batch_size", "gpus", "tensor_parallel"):
-            check_range(f"generate.{key}", getattr(self, key), 1)
-        check_range("generate.temperature", self.temperature, 0, 100)
-        check_range("generate.top_p", self.top_p, 0.001, 1)
-        check_range("generate.top_k", self.top_k, 0)
-        check_range("generate.gpu_memory", self.gpu_memory, 0.01, 1)
-        check_choice("generate.engine", self.engine, ("auto", "vllm", "transformers"))
+class GenerateConfig(Section):
+    samples: int = setting(4, Result.TRACES, "Responses per problem.", 1)
+    max_tokens: int = setting(16384, _RESPONSES, "Tokens per response, or what the model's context leaves.", 1)
+    max_prompt_tokens: int = setting(8192, Result.NONE, "A longer prompt is an error. vLLM reserves room for it.", 1)
+    temperature: float = setting(0.6, _RESPONSES, "0 is greedy.", 0, 100)
+    top_p: float = setting(0.95, _RESPONSES, "1 keeps every token.", 0.001, 1)
+    top_k: int = setting(0, _RESPONSES, "0 keeps every token.", 0)
+    early_stop: bool = setting(False, Result.EVALUATION, "Apply `stopping`. Mining and calibration need whole traces.")
+    engine: str = setting("auto", Result.NONE, "`auto` takes vLLM on a GPU.", choices=("auto", "vllm", "transformers"))
+    batch_size: int = setting(256, Result.NONE, "Responses in flight on one engine.", 1)
+    bf16: bool | None = setting(None, _RESPONSES, "Unset, on where a GPU has it. Off is float32.")
+    gpus: int | None = setting(None, Result.NONE, "GPUs to spread over. Unset, all that are visible.", 1)
+    tensor_parallel: int = setting(1, Result.NONE, "GPUs per vLLM engine.", 1)
+    gpu_memory: float = setting(0.9, Result.NONE, "The share of each GPU that vLLM takes.", 0.01, 1)
 
 
 @dataclass
-class StoppingConfig:
-    mode: str = "stop"  # stop; shadow, which only logs what it would stop; or none
-    threshold: float = 0.65  # the staleness at which it fires; `calibrate` sets it for a model
-    window: int = 400  # staleness is a fading mean over about this many words
-    template_share: float = 0.7  # the weight of repeats in which the numbers change, against that of reworded ones
-    doubt_weight: float = 0.25  # a stale word counts this much more in a doubt move
-    min_words: int = 0  # never fire before this many words
-    false_stop: float = 0.01  # the share of correct traces that `calibrate` allows to be cut
-    chunk_tokens: int = 512  # tokens asked of the engine at a time while the model thinks
-    close_at_budget: bool = True  # close any thinking that is still open when only `answer_room` is left
-    answer_room: int = 512  # tokens kept for the answer; at most a quarter of the budget
-    answer_limit: int = 1024  # the longest answer after a stop; at most a quarter of the budget
-    closing_text: str | None = None  # what is forced at a stop; unset, the closing tag of the model's own style
+class StoppingConfig(Section):
+    mode: str = setting("stop", _STOPS, "`shadow` only logs what it would stop.", choices=("stop", "shadow", "none"))
+    threshold: float = setting(0.65, _STOPS, "The staleness that fires. `calibrate` sets it for a model.", 0.001, 100)
+    window: int = setting(400, _STOPS, "Words that staleness fades over. For short traces, try 8 to 30.", 2, 100_000)
+    template_share: float = setting(0.7, _STOPS, "The weight of repeats in which only numbers change.", 0, 1)
+    doubt_weight: float = setting(0.25, _STOPS, "A stale word counts this much more in a doubt move.", 0, 10)
+    min_words: int = setting(0, _STOPS, "The rule never fires before this many words.", 0)
+    false_stop: float = setting(0.01, Result.CALIBRATION, "The share of right traces that may be cut.", 0.0001, 0.5)
+    chunk_tokens: int = setting(512, Result.NONE, "Tokens asked at a time of an engine that cannot stream.", 1)
+    close_at_budget: bool = setting(True, _STOPS, "Close thinking that is still open when only answer_room is left.")
+    answer_room: int = setting(512, _STOPS, "Tokens kept for the answer; at most a quarter of the budget.", 1)
+    answer_limit: int = setting(1024, _STOPS, "The longest answer after a stop; at most a quarter of the budget.", 1)
+    closing_text: str | None = setting(None, _STOPS, "Forced at a stop, in place of the closing tag. Include that tag.")
 
     def __post_init__(self) -> None:
         # YAML reads a bare `on` or `off` as a boolean, which arrives here as its name.
         self.mode = {"True": "stop", "on": "stop", "False": "none", "off": "none"}.get(str(self.mode), self.mode)
-        check_choice("stopping.mode", self.mode, STOPPING_MODES)
-        check_range("stopping.threshold", self.threshold, 0.001, 100)
-        check_range("stopping.template_share", self.template_share, 0, 1)
-        check_range("stopping.doubt_weight", self.doubt_weight, 0, 10)
-        check_range("stopping.window", self.window, 2, 100_000)
-        check_range("stopping.min_words", self.min_words, 0)
-        check_range("stopping.false_stop", self.false_stop, 0.0001, 0.5)
-        check_range("stopping.chunk_tokens", self.chunk_tokens, 1)
-        check_range("stopping.answer_room", self.answer_room, 1)
-        check_range("stopping.answer_limit", self.answer_limit, self.answer_room)
+        super().__post_init__()
+        if self.answer_limit < self.answer_room:
+            raise ConfigError(f"stopping.answer_limit must be at least stopping.answer_room, {self.answer_room}.")
         if self.closing_text == "":
             raise ConfigError("stopping.closing_text is empty. Leave it unset to force the model's own closing tag.")

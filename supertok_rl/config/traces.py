@@ -2,40 +2,45 @@
 
 from dataclasses import dataclass, field
 
+from supertok_rl.config.setting import Result, Section, setting
+
 IGNORE = "ignore"  # in place of a column's name: read nothing for this field
 
+_FROM_TRACES = Result.TABLE | Result.EXTENSION | Result.SFT | Result.GATE | Result.REPORT | Result.CALIBRATION
+_FROM_PROBLEMS = Result.TRACES | Result.GATE | Result.TRAINING | Result.EVALUATION
+
 
 @dataclass
-class TraceColumns:
+class TraceColumns(Section):
     """Each is a column, a dotted path into one (`meta.outputs.0.text`), or `ignore`. Unset: the usual names."""
 
-    response: str | None = None  # text, a list of texts, or chat messages
-    reasoning: str | None = None  # thinking that was stored apart from the answer
-    prompt: str | None = None  # text or chat messages
-    problem_id: str | None = None
-    ground_truth: str | None = None
-    correct: str | None = None
-    truncated: str | None = None  # a flag, or a finish reason
-    token_ids: str | None = None
-    logprobs: str | None = None
-    benchmark: str | None = None
-    model: str | None = None
-    seed: str | None = None
-    stopped: str | None = None
+    response: str | None = setting(None, _FROM_TRACES, "The column of text, a list of texts, or chat messages.")
+    reasoning: str | None = setting(None, _FROM_TRACES, "The column of thinking that is stored apart from the answer.")
+    prompt: str | None = setting(None, _FROM_TRACES, "The column of the prompt's text or chat messages.")
+    problem_id: str | None = setting(None, _FROM_TRACES, "The column that names the problem.")
+    ground_truth: str | None = setting(None, _FROM_TRACES, "The column of the right answer.")
+    correct: str | None = setting(None, _FROM_TRACES, "The column of the grade. `ignore` grades again.")
+    truncated: str | None = setting(None, _FROM_TRACES, "The column of a cut-off flag or a finish reason.")
+    token_ids: str | None = setting(None, _FROM_TRACES, "The column of the response's ids.")
+    logprobs: str | None = setting(None, _FROM_TRACES, "The column of their log-probabilities.")
+    benchmark: str | None = setting(None, _FROM_TRACES, "The column that names the benchmark.")
+    model: str | None = setting(None, _FROM_TRACES, "The column that names the model.")
+    seed: str | None = setting(None, _FROM_TRACES, "The column of the seed.")
+    stopped: str | None = setting(None, _FROM_TRACES, "The column that says whether the detector stopped it.")
 
 
 @dataclass
-class ProblemColumns:
+class ProblemColumns(Section):
     """Written as in `TraceColumns`."""
 
-    prompt: str | None = None  # text or chat messages; or columns of text to join, as in `Body+Question`
-    ground_truth: str | None = None
-    problem_id: str | None = None
-    benchmark: str | None = None
+    prompt: str | None = setting(None, _FROM_PROBLEMS, "The column of text or messages, or several: `Body+Question`.")
+    ground_truth: str | None = setting(None, _FROM_PROBLEMS, "The column of the right answer.")
+    problem_id: str | None = setting(None, _FROM_PROBLEMS, "The column that names the problem.")
+    benchmark: str | None = setting(None, _FROM_PROBLEMS, "The column that names the benchmark.")
 
 
 @dataclass
-class TracesConfig:
+class TracesConfig(Section):
     columns: TraceColumns = field(default_factory=TraceColumns)
     problem_columns: ProblemColumns = field(default_factory=ProblemColumns)
-    skip_bad_rows: bool = False  # leave out and count the trace rows that cannot be read, instead of stopping
+    skip_bad_rows: bool = setting(False, Result.NONE, "Leave out and count unreadable trace rows, instead of stopping.")

@@ -15,6 +15,7 @@ SUMMARY_FILE = "summary.json"
 
 _CURVE_SIZES = (25, 50, 100, 250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000)
 _BIN_BITS, _BINS = 0.5, 25
+_STRUCTURAL_BITS = 1.0  # a token under this surprisal is structural, and any other organic
 
 
 def analyse(
@@ -30,7 +31,7 @@ def analyse(
         for rule, phrases in ranked.items()
     }
     usage = measure_usage([entry.ids for entry in table], sample, settings.workers)
-    tokens = _structural_and_organic(bits, settings.structural_bits)
+    tokens = _structural_and_organic(bits, _STRUCTURAL_BITS)
     return {
         "mean_bits": _ratio(bits.sum(), len(bits)),
         "savings": {rule: curve[sizes[rule]] for rule, curve in curves.items()},

@@ -38,6 +38,7 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 # On a CPU: for each supertoken, and for the square root of their number. More is better, so a GPU takes a multiple.
 _CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 10, 3000, 4
 _MOST_HEAD_TOKENS = 400_000
+_WINDOW = 512  # response tokens of one trace for the output rows: its start, middle, close and answer
 
 
 def extend(
@@ -111,7 +112,7 @@ def _distill(model: Model, table: Supertokens, examples: Sequence[Example], conf
     with timed("input rows"):
         distill_input_rows(model, table, snippets, settings)
 
-    excerpts = (example.abridged(settings.window, context_length(model.config)).merged(table) for example in examples)
+    excerpts = (example.abridged(_WINDOW, context_length(model.config)).merged(table) for example in examples)
     with timed("output rows"):
         seen = observe(model, table, _up_to(head_tokens, excerpts))
         fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)

@@ -17,6 +17,8 @@ from supertok_rl.vocab.table import Supertokens
 
 # Steps of a snippet on either side of the supertoken that it was chosen for.
 _BEFORE, _AFTER = 40, 24
+_SNIPPETS_PER_STEP = 3
+_DEPTH = 0.8  # the share of the layers after which states are matched; the rest are not run
 
 
 def choose_snippets(
@@ -51,14 +53,14 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
     # Adagrad slows each row by how often it was seen, so rare rows take long steps while common ones settle.
     optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))
     layers = decoder_layers(model)
-    layer = layers[math.ceil(settings.depth * len(layers)) - 1]
+    layer = layers[math.ceil(_DEPTH * len(layers)) - 1]
     parts = torch.ones(table.first_id + len(table), dtype=torch.long)
     parts[table.first_id :] = torch.tensor([len(entry.ids) for entry in table])
 
-    starts = range(0, len(snippets), settings.batch_size)
+    starts = range(0, len(snippets), _SNIPPETS_PER_STEP)
     averaged = starts[len(starts) * 2 // 3 :]  # the mean of the last third is less noisy than the last step
     for start in track(starts, "Distilling input rows"):
-        batch = snippets[start : start + settings.batch_size]
+        batch = snippets[start : start + _SNIPPETS_PER_STEP]
         ids = padded(batch, -1)
         # States before the first supertoken match already.
         compared = ((ids >= table.first_id).cumsum(1) > 0) & (ids >= 0)

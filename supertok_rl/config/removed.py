@@ -1,0 +1,35 @@
+"""Settings that a release had and this one has not."""
+
+from typing import Any
+
+from supertok_rl.errors import ConfigError
+from supertok_rl.progress import say
+
+# The key, its last default, and the upgrade step. What that release stored is recognised by the default.
+REMOVED: dict[str, tuple[Any, str]] = {
+    "mining.structural_bits": (1.0, "Delete it. The summary's histogram gives the shares for any other line."),
+    "extend.depth": (0.8, "Delete it. States are matched after 0.8 of the layers."),
+    "extend.batch_size": (3, "Delete it. A step takes 3 snippets."),
+    "extend.window": (512, "Delete it. The output rows are fitted on 512 tokens of each trace."),
+}
+
+_CALIBRATION_OPENING = b"# Threshold "
+# Only we write out every section, as in a run's config.yaml.
+_SECTIONS = {"traces", "moves", "reward", "stopping", "mining", "extend", "sft", "gate", "generate", "train", "run"}
+
+
+def is_calibration(text: bytes) -> bool:
+    return text.startswith(_CALIBRATION_OPENING)
+
+
+def drop_removed(settings: Any, origin: str, stored: bool = False) -> None:
+    """Take them out of what we stored, which must go on opening. In what a user wrote, they are errors."""
+    stored = stored or settings.keys() >= _SECTIONS
+    for key, (default, step) in REMOVED.items():
+        section, name = key.split(".")
+        if not hasattr(values := settings.get(section), "keys") or name not in values:
+            continue
+        if not stored:
+            raise ConfigError(f"{origin}: {key} has been removed. {step}")
+        if values.pop(name) != default:
+            say(f"{origin} sets {key}, which has been removed and is left out. {step}")
