@@ -15,7 +15,6 @@ from data import DATA
 
 from supertok_rl import Reward
 from supertok_rl.config import load_config
-from supertok_rl.files import write_json
 from supertok_rl.mining.api import mine
 from supertok_rl.pipeline.gate import estimate
 from supertok_rl.policy.examples import ANSWER, ExampleMaker, messages_of, sample_traces
@@ -23,6 +22,7 @@ from supertok_rl.policy.extend import extend
 from supertok_rl.policy.measures import Fit, count_steps, measure_fit
 from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_json
 from supertok_rl.sampling.request import Request
 from supertok_rl.sampling.transformers_engine import TransformersEngine
 from supertok_rl.traces.loading import read_traces

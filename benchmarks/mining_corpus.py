@@ -15,7 +15,7 @@ import numpy as np
 from data import DATA
 
 from supertok_rl import read_traces
-from supertok_rl.files import json_line
+from supertok_rl.runs.atomic import json_line
 from supertok_rl.traces.thinking import split_thinking
 
 COMMON_WORDS = 300

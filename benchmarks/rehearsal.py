@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.engine import on_vllm, supertok_command
 
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 
 RECIPE = [
     "grpo",

@@ -16,7 +16,7 @@ from data import DATA
 from timing import time_command
 
 from supertok_rl import read_traces
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 
 
 def write_traces(path: Path, count: int) -> None:

@@ -14,8 +14,8 @@ import ray
 from data import DATA
 
 from supertok_rl import read_traces
-from supertok_rl.files import write_jsonl
-from supertok_rl.sampling.local_ray import local_ray
+from supertok_rl.runs.atomic import write_jsonl
+from supertok_rl.runs.local_ray import local_ray
 
 TOKENIZER = str(DATA / "tokenizers" / "qwen3")
 

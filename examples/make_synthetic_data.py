@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 
 PROBLEMS, ROLLOUTS = 24, 4
 GOODS = ("pens", "apples", "tiles", "stamps", "bolts", "candles")

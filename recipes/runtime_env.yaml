@@ -1,5 +1,5 @@
 # For a plain `ray job submit --runtime-env recipes/runtime_env.yaml` from a checkout, which holds the package.
-# Ray also leaves out whatever .gitignore names, runs/ among it.
+# Ray also leaves out whatever .gitignore names, the results in runs/ among it.
 working_dir: .
 excludes:
   - .git/

@@ -59,8 +59,12 @@ def reward(words_folder):
 @pytest.fixture(scope="session")
 def wheel(repo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    unbuilt = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__")
-    source = shutil.copytree(repo, folder / "source", symlinks=True, ignore=unbuilt)
+    unbuilt = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+
+    def left_out(place, names):
+        return unbuilt(place, names) | ({"runs"} if Path(place) == repo else set())  # results, not the package
+
+    source = shutil.copytree(repo, folder / "source", symlinks=True, ignore=left_out)
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
     return next(folder.glob("*.whl"))
 

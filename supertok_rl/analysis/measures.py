@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from supertok_rl.analysis.stats.intervals import Bootstrap, Floats
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
 from supertok_rl.grading.grader import batches, correctness
 from supertok_rl.moves import CATEGORIES, DOUBT
 from supertok_rl.moves.reading import MoveReader, Reading
 from supertok_rl.progress import track
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.score import Bill, Score, correct_score
+from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces.record import Trace, file_of
 from supertok_rl.traces.thinking import Style, prompt_opening
 from supertok_rl.vocab.table import Supertokens

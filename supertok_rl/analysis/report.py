@@ -20,9 +20,9 @@ from supertok_rl.analysis.page.waste import waste_section
 from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
-from supertok_rl.files.kinds import REPORT
-from supertok_rl.files.results import writing
+from supertok_rl.runs.atomic import PathLike
+from supertok_rl.runs.kinds import REPORT
+from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.table import TABLE_FILE, Supertokens

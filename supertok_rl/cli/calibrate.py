@@ -19,10 +19,10 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Fit the detector's threshold and the reward's length scale to a model's traces."""
-    from supertok_rl.files.kinds import CALIBRATION
-    from supertok_rl.files.results import writing
     from supertok_rl.grading.grader import Grader, batches
     from supertok_rl.progress import say, track
+    from supertok_rl.runs.kinds import CALIBRATION
+    from supertok_rl.runs.results import writing
     from supertok_rl.stopping.calibration import calibrate
     from supertok_rl.traces.loading import read_traces
     from supertok_rl.vocab.tokenizer import load_tokenizer

@@ -29,9 +29,9 @@ def command(
     """Accuracy, steps, supertokens and moves of two policies, with intervals over problems and seeds."""
     from supertok_rl.analysis.compare import compare
     from supertok_rl.analysis.wording import comparison_text
-    from supertok_rl.files import write_json
-    from supertok_rl.files.kinds import COMPARISON
-    from supertok_rl.files.results import writing
+    from supertok_rl.runs.atomic import write_json
+    from supertok_rl.runs.kinds import COMPARISON
+    from supertok_rl.runs.results import writing
     from supertok_rl.traces.loading import read_traces
 
     base, new = _two_sides(paths)

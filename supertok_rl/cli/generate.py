@@ -20,8 +20,8 @@ def command(
 ) -> None:
     """Sample and grade traces, keeping their ids and log-probabilities."""
     from supertok_rl.errors import require_extra
-    from supertok_rl.files.kinds import SAMPLES
-    from supertok_rl.files.results import check_destination
+    from supertok_rl.runs.kinds import SAMPLES
+    from supertok_rl.runs.results import check_destination
     from supertok_rl.traces.problems import read_problems
 
     settings = options.settings(

@@ -33,7 +33,7 @@ def settings(files: list[Path] | None, overrides: list[str] | None, **flags: Any
 
 def print_rows(rows: Iterable[Any]) -> None:
     """JSON Lines on stdout, in UTF-8 whatever the locale."""
-    from supertok_rl.files import json_line
+    from supertok_rl.runs.atomic import json_line
 
     sys.stdout.buffer.writelines(map(json_line, rows))
     sys.stdout.buffer.flush()

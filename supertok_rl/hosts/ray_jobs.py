@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import shlex
 import shutil
 import sys
@@ -13,7 +12,6 @@ from copy import deepcopy
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 from uuid import uuid4
 
 from omegaconf import DictConfig, OmegaConf
@@ -22,6 +20,7 @@ from supertok_rl.config.loading import read_yaml
 from supertok_rl.errors import ConfigError, InputError, SupertokError
 from supertok_rl.hosts.verl import settings
 from supertok_rl.progress import say
+from supertok_rl.runs.local_ray import environment
 from supertok_rl.vocab.table import TABLE_FILE
 
 PACKAGE = Path(__file__).parents[1]
@@ -132,7 +131,7 @@ def _connected(address: str) -> Iterator[Any]:
     if not address.startswith(("http://", "https://")):
         raise ConfigError(f"--address is {address!r}. Give the URL of Ray's dashboard, such as http://127.0.0.1:8265.")
     try:
-        with patch.dict(os.environ, RAY_API_SERVER_ADDRESS=address):  # Ray lets its variables win over the argument
+        with environment({"RAY_API_SERVER_ADDRESS": address}):  # Ray lets its variables win over the argument
             client = JobSubmissionClient(address)
         yield client
     except (ConnectionError, RequestException, RayError, RuntimeError) as error:

@@ -12,7 +12,6 @@ from typing import Any
 
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import ConfigError, InputError
-from supertok_rl.files import PathLike
 from supertok_rl.grading.verifier import is_outage
 from supertok_rl.hosts import shared
 from supertok_rl.hosts.tool_turns import policy_mask
@@ -20,6 +19,7 @@ from supertok_rl.reward.advantages import advantages, group_rows
 from supertok_rl.reward.api import Reward
 from supertok_rl.reward.metrics import METRIC_PREFIX, summarize
 from supertok_rl.reward.score import Score
+from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces.problems import problem_columns
 from supertok_rl.vocab.table import Supertokens
 

@@ -13,9 +13,6 @@ import numpy as np
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.mining import MiningConfig
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_json
-from supertok_rl.files.kinds import VOCABULARY
-from supertok_rl.files.results import writing
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.mining.entropy import entropy_phrases
 from supertok_rl.mining.growing import Phrase
@@ -27,6 +24,9 @@ from supertok_rl.mining.threads import ordered_map
 from supertok_rl.mining.usage import measure_usage
 from supertok_rl.moves import categorize
 from supertok_rl.progress import say, track
+from supertok_rl.runs.atomic import PathLike, write_json
+from supertok_rl.runs.kinds import VOCABULARY
+from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.vocab.parse import build_trie, shortest_parse
 from supertok_rl.vocab.table import Supertoken, Supertokens

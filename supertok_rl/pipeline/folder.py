@@ -10,8 +10,8 @@ from uuid import uuid4
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import open_locked, remove_partials, write_json
-from supertok_rl.files.results import remove_result
+from supertok_rl.runs.atomic import open_locked, remove_partials, write_json
+from supertok_rl.runs.results import remove_result
 
 FORMAT = 1
 RECORD = "run.json"

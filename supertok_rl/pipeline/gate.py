@@ -11,10 +11,10 @@ import numpy as np
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_json
-from supertok_rl.files.kinds import GATE
-from supertok_rl.files.results import refuse_inputs, writing
 from supertok_rl.progress import say
+from supertok_rl.runs.atomic import PathLike, write_json
+from supertok_rl.runs.kinds import GATE
+from supertok_rl.runs.results import refuse_inputs, writing
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import draw_lot, is_held_out

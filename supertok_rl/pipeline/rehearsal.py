@@ -14,12 +14,12 @@ from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from supertok_rl.files import write_jsonl
 from supertok_rl.hosts.verl.settings import get, model_context, put
 from supertok_rl.pipeline import work
 from supertok_rl.pipeline.folder import REHEARSAL
 from supertok_rl.pipeline.job import Job
 from supertok_rl.pipeline.stages import Stage, plan
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import is_held_out

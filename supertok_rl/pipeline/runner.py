@@ -10,8 +10,6 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, SupertokError
-from supertok_rl.files import PathLike, remove, write_text
-from supertok_rl.files.results import refuse_inputs
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.settings import data_files
 from supertok_rl.pipeline.fingerprint import digest
@@ -24,6 +22,8 @@ from supertok_rl.pipeline.rehearsal import rehearsal_of
 from supertok_rl.pipeline.stages import Stage, plan
 from supertok_rl.pipeline.worker import run_apart
 from supertok_rl.progress import say
+from supertok_rl.runs.atomic import PathLike, remove, write_text
+from supertok_rl.runs.results import refuse_inputs
 
 _VERSIONED = (
     *("supertok-rl", "torch", "transformers", "tokenizers", "peft", "accelerate"),

@@ -11,8 +11,8 @@ import orjson
 import psutil
 
 from supertok_rl.errors import SupertokError
-from supertok_rl.hosts.verl.processes import end_session, end_with_launcher
 from supertok_rl.progress import SECONDS_SPENT
+from supertok_rl.runs.processes import end_session, end_with_launcher
 
 _SECONDS_BETWEEN_SAMPLES = 1.0
 

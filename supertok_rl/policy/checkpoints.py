@@ -11,9 +11,9 @@ import orjson
 import torch
 
 from supertok_rl.config import Config
-from supertok_rl.files import remove, write_text
 from supertok_rl.policy.examples import Example
 from supertok_rl.policy.model import Model
+from supertok_rl.runs.atomic import remove, write_text
 
 _WHOLE = "whole"  # written last, so a checkpoint without it was cut short
 _NO_EFFECT_ON_WEIGHTS = ("save_steps", "gradient_checkpointing")

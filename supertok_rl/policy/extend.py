@@ -11,9 +11,6 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import ExtendConfig
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_json
-from supertok_rl.files.kinds import EXTENDED_MODEL
-from supertok_rl.files.results import writing
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
@@ -30,6 +27,9 @@ from supertok_rl.policy.model import (
 from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
 from supertok_rl.policy.support import check_extendable, check_weights
 from supertok_rl.progress import say, timed, track
+from supertok_rl.runs.atomic import PathLike, write_json
+from supertok_rl.runs.kinds import EXTENDED_MODEL
+from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens

@@ -13,9 +13,6 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_json
-from supertok_rl.files.kinds import SFT_MODEL
-from supertok_rl.files.results import check_destination, writing
 from supertok_rl.policy.checkpoints import Checkpoints, run_identity
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, training_traces
@@ -31,6 +28,9 @@ from supertok_rl.policy.student import Student
 from supertok_rl.policy.support import check_architecture, check_weights
 from supertok_rl.policy.training import train, training_arguments
 from supertok_rl.progress import say, track
+from supertok_rl.runs.atomic import PathLike, write_json
+from supertok_rl.runs.kinds import SFT_MODEL
+from supertok_rl.runs.results import check_destination, writing
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.split import draw_lot
 from supertok_rl.traces.thinking import styles_of

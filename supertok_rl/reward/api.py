@@ -11,13 +11,13 @@ from typing import Any
 
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
 from supertok_rl.grading.grader import WRONG, Grader, Pending, Verdict, batches, details_of
 from supertok_rl.grading.verifier import Verifier
 from supertok_rl.moves.reading import MoveReader
 from supertok_rl.reward.advantages import Scores, advantages
 from supertok_rl.reward.score import Bill, Score, correct_score
 from supertok_rl.reward.steps import StepCounter
+from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import prompt_opening, styles_of
 from supertok_rl.vocab.table import Supertokens

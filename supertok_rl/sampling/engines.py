@@ -10,15 +10,9 @@ from pathlib import Path
 
 from supertok_rl.config.stopping import GenerateConfig
 from supertok_rl.errors import ConfigError, require_extra
+from supertok_rl.runs.local_ray import PRIVATE_VLLM
 
 OWNER_VARIABLE = "SUPERTOK_ENGINE_OWNER"  # the id of the process that started an engine
-
-# An engine's processes are all on one machine, so they meet on loopback. It sends no usage report.
-PRIVATE_VLLM = {
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "VLLM_NO_USAGE_STATS": "1",
-}
 
 
 def has_gpu() -> bool:

@@ -12,12 +12,12 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_jsonl
-from supertok_rl.files.kinds import SAMPLES
-from supertok_rl.files.results import check_destination, writing
 from supertok_rl.grading.grader import Grader
 from supertok_rl.policy.model import context_length, load_settings
 from supertok_rl.progress import say, track
+from supertok_rl.runs.atomic import PathLike, write_jsonl
+from supertok_rl.runs.kinds import SAMPLES
+from supertok_rl.runs.results import check_destination, writing
 from supertok_rl.sampling.journal import Journal
 from supertok_rl.sampling.loop import Rollout
 from supertok_rl.sampling.worker import Job, sample_here

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import orjson
 
-from supertok_rl.files import json_line, open_locked
 from supertok_rl.progress import say
+from supertok_rl.runs.atomic import json_line, open_locked
 from supertok_rl.sampling.loop import Rollout, Stop
 
 

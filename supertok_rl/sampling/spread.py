@@ -12,7 +12,7 @@ from supertok_rl.config import Config
 from supertok_rl.config.stopping import GenerateConfig
 from supertok_rl.errors import ConfigError, SupertokError, require_extra
 from supertok_rl.progress import say, timed
-from supertok_rl.sampling.local_ray import cluster_address, local_ray
+from supertok_rl.runs.local_ray import cluster_address, local_ray
 from supertok_rl.sampling.loop import Rollout
 from supertok_rl.sampling.worker import Job, Worker
 

@@ -14,9 +14,9 @@ import yaml
 from supertok_rl.config import Config, ConfigLike
 from supertok_rl.config.loading import literal
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
-from supertok_rl.files.kinds import CALIBRATION
-from supertok_rl.files.results import writing
+from supertok_rl.runs.atomic import PathLike
+from supertok_rl.runs.kinds import CALIBRATION
+from supertok_rl.runs.results import writing
 from supertok_rl.stopping.conformal import lowest_safe_level
 from supertok_rl.stopping.curve import cap_curve, curve
 from supertok_rl.stopping.detector import Detector

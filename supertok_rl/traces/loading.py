@@ -9,8 +9,8 @@ from typing import Any
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.config.traces import TracesConfig
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
 from supertok_rl.progress import say
+from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces import values
 from supertok_rl.traces.chat import (
     REASONING_KEYS,

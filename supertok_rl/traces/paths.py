@@ -10,7 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike
+from supertok_rl.runs.atomic import PathLike
 
 Paths = PathLike | Iterable[PathLike]
 

@@ -11,7 +11,7 @@ import orjson
 
 from supertok_rl.config.mining import MAX_PHRASE_IDS
 from supertok_rl.errors import InputError
-from supertok_rl.files import PathLike, write_text
+from supertok_rl.runs.atomic import PathLike, write_text
 from supertok_rl.vocab.token_bytes import Ids
 
 if TYPE_CHECKING:

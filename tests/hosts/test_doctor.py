@@ -6,8 +6,8 @@ import sys
 import pytest
 from support.tiny import build_tiny_model
 
-from supertok_rl.files import write_jsonl
 from supertok_rl.pipeline import doctor_versions
+from supertok_rl.runs.atomic import write_jsonl
 
 SMALL = ("data.train_batch_size=4", "data.max_response_length=512")
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from support.tiny import tiny_tokenizer
 
-from supertok_rl.files import json_line
+from supertok_rl.runs.atomic import json_line
 
 GOOD = json_line({"response": "<think>Add.</think>42", "correct": True})
 BAD_FILES = {

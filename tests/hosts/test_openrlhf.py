@@ -13,7 +13,7 @@ from supertok_rl.hosts import openrlhf
 # The hook is loaded in a Ray actor, as OpenRLHF loads it, and is told nothing but what Ray knows of this command line.
 DRIVER = """
 import json, runpy, sys, ray
-from supertok_rl.sampling.local_ray import local_ray
+from supertok_rl.runs.local_ray import local_ray
 
 @ray.remote(num_cpus=0)
 class Engine:

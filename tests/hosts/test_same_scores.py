@@ -13,10 +13,10 @@ from support.tiny import build_tiny_model
 from support.verl_host import compose, reward_input, score_inputs
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
 from supertok_rl.hosts.trl import reward_funcs
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.reward.score import FIELDS
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -7,7 +7,7 @@ import pytest
 from supertok_rl import Supertokens, mine
 from supertok_rl.config import Config, load_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
 
 

@@ -9,12 +9,12 @@ from support.tiny import build_tiny_model, tiny_tokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
 from supertok_rl.policy.examples import ExampleMaker
 from supertok_rl.policy.extend import extend
 from supertok_rl.policy.measures import measure_fit
 from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer

@@ -12,11 +12,11 @@ from transformers import AutoTokenizer
 
 from supertok_rl.config.policy import SftConfig
 from supertok_rl.errors import ConfigError, InputError
-from supertok_rl.files import write_jsonl
 from supertok_rl.policy import checkpoints, student
 from supertok_rl.policy import sft as sft_module
 from supertok_rl.policy.model import final_states, load_model
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -9,8 +9,8 @@ import pytest
 import torch
 from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits
 
-from supertok_rl.files import write_json, write_jsonl
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_json, write_jsonl
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from support.tiny import build_tiny_model
 from transformers import AutoModelForCausalLM
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.sampling import generate as module
 from supertok_rl.sampling.journal import Journal
 from supertok_rl.sampling.worker import sample_here

@@ -12,9 +12,9 @@ from support.waiting import wait_until
 
 from supertok_rl.config import as_config
 from supertok_rl.errors import ConfigError, InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
+from supertok_rl.runs.local_ray import daemon_environment, loopback_environment
 from supertok_rl.sampling import generate
-from supertok_rl.sampling.local_ray import daemon_environment, loopback_environment
 from supertok_rl.sampling.spread import _plan_workers, spread
 from supertok_rl.sampling.worker import Job, sample_here
 from supertok_rl.traces.loading import read_traces

@@ -7,7 +7,7 @@ from support.tiny import tiny_tokenizer
 
 from supertok_rl.config import Config, load_config
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.stopping.conformal import lowest_safe_level
 from supertok_rl.stopping.curve import cap_curve, curve
 from supertok_rl.stopping.profile import profile

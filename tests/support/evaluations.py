@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from support.prose import save_tokenizer
 
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer

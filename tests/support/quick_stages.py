@@ -7,9 +7,9 @@ import sys
 import time
 from pathlib import Path
 
-from supertok_rl.files import write_text
 from supertok_rl.pipeline import runner
 from supertok_rl.pipeline.stages import Stage
+from supertok_rl.runs.atomic import write_text
 
 
 def write(job, out):

@@ -161,7 +161,7 @@ def queue_batch(rows, partition="train"):
 def transfer_queue(config):
     import transfer_queue as tq
 
-    from supertok_rl.sampling.local_ray import local_ray
+    from supertok_rl.runs.local_ray import local_ray
 
     with local_ray(num_cpus=2):
         tq.init(config.transfer_queue)

@@ -3,7 +3,7 @@
 import pytest
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.thinking import split_thinking
 

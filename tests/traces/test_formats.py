@@ -14,7 +14,7 @@ from pyarrow import feather
 
 from supertok_rl import read_problems, read_traces
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_json, write_jsonl
+from supertok_rl.runs.atomic import write_json, write_jsonl
 
 ROWS = [
     {"problem_id": "007", "prompt": "2×3, twice; or\tnot?", "response": 'Hm,\r\n"6"', "ground_truth": "[1, 2]"},

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import write_jsonl
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces import loading, rows
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.problems import read_problems

@@ -18,9 +18,9 @@ from support.verl_host import PHRASES, build_policy, compose, metrics_of, small
 from support.waiting import wait_until
 
 from supertok_rl.hosts.ray_jobs import stage
-from supertok_rl.hosts.verl.processes import end_session
 from supertok_rl.hosts.verl.recipe import RECIPES, load_recipe, set_inputs
-from supertok_rl.sampling.local_ray import daemon_environment
+from supertok_rl.runs.local_ray import daemon_environment
+from supertok_rl.runs.processes import end_session
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from supertok_rl.hosts.verl.processes import end_with_launcher
 from supertok_rl.hosts.verl.settings import get, our_settings, put, runs_on_cpu
-from supertok_rl.sampling.local_ray import cluster_address, loopback_environment
+from supertok_rl.runs.local_ray import cluster_address, loopback_environment
+from supertok_rl.runs.processes import end_with_launcher
 
 _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
 # What most of a run's processes import.

@@ -11,9 +11,9 @@ from typing import Any, BinaryIO
 import orjson
 
 from supertok_rl.errors import InputError
-from supertok_rl.files import open_locked, remove, write_json, write_jsonl, write_text
-from supertok_rl.files.kinds import TRAINED_MODEL, TRAINING
-from supertok_rl.files.results import refuse_inputs, refuse_other_work, writing
+from supertok_rl.runs.atomic import open_locked, remove, write_json, write_jsonl, write_text
+from supertok_rl.runs.kinds import TRAINED_MODEL, TRAINING
+from supertok_rl.runs.results import refuse_inputs, refuse_other_work, writing
 from supertok_rl.vocab.sources import PROCESSOR_FILES, copy_model_files
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 

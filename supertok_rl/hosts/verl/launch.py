@@ -15,16 +15,16 @@ import orjson
 from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, InputError, SupertokError, require_extra
-from supertok_rl.files import PathLike, remove, remove_partials, write_json, write_text
 from supertok_rl.hosts.verl import capacity, checks, names, settings
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.problems import Part, training_data
-from supertok_rl.hosts.verl.processes import end_session
 from supertok_rl.hosts.verl.schedule import Schedule, check_disk, count_parameters
 from supertok_rl.hosts.verl.settings import get, put
 from supertok_rl.progress import Throttle, say
 from supertok_rl.reward.metrics import METRIC_PREFIX
-from supertok_rl.sampling.local_ray import cluster_address
+from supertok_rl.runs.atomic import PathLike, remove, remove_partials, write_json, write_text
+from supertok_rl.runs.local_ray import cluster_address
+from supertok_rl.runs.processes import end_session
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"

@@ -11,8 +11,8 @@ from omegaconf import DictConfig
 
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
-from supertok_rl.files import atomic_file
 from supertok_rl.hosts.verl.settings import data_files, has_verifier, our_settings
+from supertok_rl.runs.atomic import atomic_file
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
 

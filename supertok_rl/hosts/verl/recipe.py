@@ -11,12 +11,12 @@ from supertok_rl.config import ConfigLike, load_config
 from supertok_rl.config.chat import VERL_KEYS, ChatConfig, recipe_chat
 from supertok_rl.config.loading import literal, read_yaml
 from supertok_rl.errors import ConfigError
-from supertok_rl.files import PathLike
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY, lacks_flash_attention
 from supertok_rl.hosts.verl.checks import config_findings, enforce
 from supertok_rl.hosts.verl.settings import get, our_settings, put, rollout_engine, runs_on_cpu, verl_configs
+from supertok_rl.runs.atomic import PathLike
+from supertok_rl.runs.local_ray import cluster_address
 from supertok_rl.sampling.engines import choose_engine, has_gpu
-from supertok_rl.sampling.local_ray import cluster_address
 
 RECIPES = Path(__file__).parents[2] / "recipes"
 _EXAMPLE_DATA = "~/data/rlhf/gsm8k/"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from supertok_rl.files.space import refuse_without_room
 from supertok_rl.hosts.verl.settings import get, our_settings
+from supertok_rl.runs.space import refuse_without_room
 
 # In float32: the sharded weights, Adam's two moments, and the weights again as a Hugging Face folder.
 _CHECKPOINT_BYTES_PER_PARAMETER = 16

@@ -6,12 +6,12 @@ from tempfile import TemporaryDirectory
 
 from supertok_rl.config import Config
 from supertok_rl.config.policy import SftConfig
-from supertok_rl.files import write_jsonl
-from supertok_rl.files.kinds import TESTBED
-from supertok_rl.files.results import writing
 from supertok_rl.pipeline.demo.blank import write_blank_model
 from supertok_rl.pipeline.demo.task import problems, scripted_trace
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_jsonl
+from supertok_rl.runs.kinds import TESTBED
+from supertok_rl.runs.results import writing
 
 _WIDTH, _LAYERS = 64, 2
 _BATCH_SIZE, _LEARNING_RATE = 8, 5e-3

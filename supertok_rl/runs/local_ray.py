@@ -3,15 +3,19 @@
 import os
 import secrets
 import site
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
-from supertok_rl.sampling.engines import PRIVATE_VLLM
-
+# An engine's processes are all on one machine, so they meet on loopback. It sends no usage report.
+PRIVATE_VLLM = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}
 _SILENT = PRIVATE_VLLM | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes the node's address 127.0.0.1
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -23,6 +27,19 @@ def cluster_address() -> str | None:
     """The cluster that the user, or the Ray job that we run in, points at. None means that we start our own."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address and address != "local" else None
+
+
+@contextmanager
+def environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these for the block. Afterwards the whole environment is as it was."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def daemon_environment(stand_in_home: Path) -> dict[str, str]:
@@ -51,12 +68,14 @@ def loopback_environment(stand_in_home: Path) -> Iterator[dict[str, str]]:
     from ray._private import ray_constants
 
     for_workers = {"HOME": str(Path.home())}
-    with (
-        patch.dict(os.environ, daemon_environment(stand_in_home) | {"RAY_ADDRESS": "local"}),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment when Ray was imported
-    ):
-        _forget_token()
-        yield for_workers
+    # Ray read this from the environment when it was imported.
+    was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    try:
+        with environment(daemon_environment(stand_in_home) | {"RAY_ADDRESS": "local"}):
+            _forget_token()
+            yield for_workers
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_enabled
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from supertok_rl.errors import InputError
-from supertok_rl.files.atomic import PARTIAL, PathLike, flush_to_disk, open_locked, remove
-from supertok_rl.files.kinds import FOLDER_KINDS, FileKind, FolderKind, Kind
+from supertok_rl.runs.atomic import PARTIAL, PathLike, flush_to_disk, open_locked, remove
+from supertok_rl.runs.kinds import FOLDER_KINDS, FileKind, FolderKind, Kind
 
 # What file browsers and killed writers leave in a folder. It does not stand in a result's way.
 _CLUTTER = re.compile(rf"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|\.ipynb_checkpoints|\.[^/]*\{PARTIAL})(/|$)")

@@ -2,7 +2,7 @@ import inspect
 import os
 from pathlib import Path
 
-from supertok_rl.sampling.local_ray import loopback_environment
+from supertok_rl.runs.local_ray import loopback_environment
 
 
 def test_rays_own_code_then_stays_on_loopback_and_does_not_probe_for_a_cloud(tmp_path, monkeypatch):

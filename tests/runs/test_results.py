@@ -7,8 +7,8 @@ import pytest
 from support.evaluations import evaluation, save
 
 from supertok_rl.errors import InputError
-from supertok_rl.files.kinds import CALIBRATION, EXTENDED_MODEL, TRAINING, VOCABULARY
-from supertok_rl.files.results import refuse_other_work, remove_result, writing
+from supertok_rl.runs.kinds import CALIBRATION, EXTENDED_MODEL, TRAINING, VOCABULARY
+from supertok_rl.runs.results import refuse_other_work, remove_result, writing
 
 CALIBRATED = "# Threshold 0.5, from 9 correct traces\n"
 RECORD = '{\n  "model": "base",\n  "supertokens": 5\n}'
