@@ -51,8 +51,10 @@ class Projection:
         free = free_bytes(self.small.folder)
         lines.append(
             f"Projected for the full run: {hours:,.2f} hours, {hours * gpus:,.1f} GPU hours on {gpus} GPUs, and "
-            f"{gigabytes(needed)} of disk, of which {'only ' * (free < needed)}{gigabytes(free)} are free."
+            f"{gigabytes(needed)} of disk ({gigabytes(free)} are free)."
         )
+        if free < needed:
+            lines.append("That does not fit, so the full run would be refused. Give it another --out.")
         return "\n".join(
             [*lines, f"The rehearsal's files are in {self.small.folder}; the full run needs none of them."]
         )
