@@ -21,6 +21,7 @@ _BOX = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s{0,20}")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^\s$]{1,200}")
 _MOST_BOXES = 20
+_BEFORE_A_BOX = 100  # characters in which the option is looked for, if the box holds its value
 # What may stand between the boxes of one answer: delimiters, a comma or a conjunction, and a name, as in "$ or $x=".
 _BETWEEN_BOXES = re.compile(
     r"(?:[ $*,;]|\\[()\[\], ;]|\\q?quad|\\text\{|\}|\b(?:or|and|maybe|possibly|perhaps)\b|[和或]|\w(?:_\w)? ?=){1,30}"
@@ -76,6 +77,8 @@ def last_answer(text: str, gold: str = "") -> str | None:
     answer: str | None
     if boxes and boxes[-1].start() > start:
         answer = _boxed(text, boxes, gold)
+        if answer and is_choice(gold) and not re.search(r"(?<![\\\w])[A-Ja-j]+\b", answer):  # the option's value
+            answer = stated_answer(text[: boxes[-1].start()][-_BEFORE_A_BOX:], gold) or answer
     else:
         answer = stated_answer(_MARKUP.sub("\n", content if start >= 0 else text), gold)
     if (

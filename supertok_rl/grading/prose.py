@@ -74,7 +74,7 @@ _OPTIONS_LISTED = re.compile(r"^\(?[A-J][.)] .*\n\(?[A-J][.)] .*\Z", re.MULTILIN
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _OPTION = re.compile(
     r"(?<![\w)])\((?=[A-J]\))|\*\*(?=\(?[A-J](?:\*\*|[.):]))|^(?=[A-J](?:[.)]|$))"
-    r"|\b(?:is|[Oo]ption|[Cc]hoice|choose|pick|select|go with) (?=[A-J]\b)|选(?=[A-J])",
+    r"|\b(?:is|[Oo]ption|[Cc]hoice|choose|pick|select|go with) (?=[A-J]\b)|选(?:项[为是]?)? ?(?=[A-J])",
     re.MULTILINE,
 )
 

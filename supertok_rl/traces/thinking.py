@@ -137,19 +137,25 @@ def prompt_opening(prompt: Any, tokenizer: Any, settings: MovesConfig) -> bool |
     are_ids = not isinstance(prompt, str | None) and len(prompt) > 0 and not isinstance(prompt[0], Mapping)
     if are_ids:
         prompt = tokenizer.decode(prompt[-_PROMPT_END_IDS:])
-    text, styles = prompt if isinstance(prompt, str) else None, styles_of(settings)
-    shown = opening_style(text, styles)
+    styles = styles_of(settings)
+    shown = _left_by(prompt.rstrip()[-MAX_TAG_BYTES:], styles) if isinstance(prompt, str) else None
     if settings.prompt_opens_thinking is not None:
         return settings.prompt_opens_thinking and (shown or True)
-    if shown or closes_thinking(text, styles):
-        return shown or False
-    if not are_ids and tokenizer is not None:
-        text = tokenizer.sample_prompt
-        if opening_style(text, styles):
-            return True
-    if text and (tag := _TRAILING_TAG.search(text[-MAX_TAG_BYTES:])):
+    if shown is None and not are_ids and tokenizer is not None:
+        return bool(_left_by(tokenizer.sample_prompt, styles))
+    return shown or False
+
+
+@lru_cache(maxsize=256)
+def _left_by(prompt: str, styles: Styles) -> Style | bool | None:
+    """The style that a prompt's end leaves open, False if it closes one, or None if it does neither."""
+    if style := opening_style(prompt, styles):
+        return style
+    if closes_thinking(prompt, styles):
+        return False
+    if tag := _TRAILING_TAG.search(prompt[-MAX_TAG_BYTES:]):
         _report(tag[1], "a prompt ends")
-    return False
+    return None
 
 
 def split_thinking(
