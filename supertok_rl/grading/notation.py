@@ -68,7 +68,7 @@ _STYLED = re.compile(
 _MOST_NESTED = 4
 _ASCII_WORD = re.compile(r"(?<![\\a-zA-Z_])[a-zA-Z]{2,}")
 _ASCII_OPERATORS = {"<=": "≤", ">=": "≥", "!=": "≠", "+/-": "±", "+-": "±", "**": "^", "==": "="}
-_ASCII_OPERATOR = re.compile(r"<=|>=|(?<= )!=|(?<=[a-z])!=|\+/-|\+-|==|(?<=[\w)]) ?\*\* ?(?=[\w(-])")
+_ASCII_OPERATOR = re.compile(r"<=|>=|(?<= )!=|(?<=[a-z])!=|\+/-|\+-|==|(?<=[\w)])(?:\*\*| \*\* )(?=[a-zA-Z\dπ(-])")
 _REWRITES = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
