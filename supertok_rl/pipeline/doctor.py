@@ -121,10 +121,10 @@ class Doctor:
         grader.start()
         if grader.verifier is not None:
             yield "ok", f"The verifier {grader.verifier} loads."
-        elif grader("\\boxed{\\sqrt{8}}", "2\\sqrt{2}").correct:
+        elif grader("\\boxed{\\sum_{k=1}^{3} k}", "6").correct:  # the quick rule leaves a sum to the worker
             yield "ok", "math-verify answers from its worker process."
         else:
-            yield "error", "The grader does not find sqrt(8) equal to 2 sqrt(2). Reinstall math-verify."
+            yield "error", "The grader does not find that 1 + 2 + 3 is 6. Reinstall math-verify."
 
     def _check_model(self) -> _Notes:
         if not (self._for_verl or self.model):
