@@ -35,7 +35,7 @@ from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_token
 _SAMPLE_TOKENS_PER_ENTRY = 2000
 _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS = 2_000_000, 64_000_000
 _HELD_OUT_TOKENS = 2_000_000
-_MIN_VOTES_TO_FILL = 3  # a size that was asked for is filled with phrases down to this
+_MIN_COUNT_TO_FILL = 3  # a size that was asked for is filled with phrases down to this
 
 
 def mine(
@@ -83,11 +83,11 @@ def mine_and_summarize(
         sample = corpus.sample(
             False, settings.sample_tokens or int(np.clip(wanted, _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS))
         )
-        voting, held_out, surprisal = add_surprisal(
+        loop_free, held_out, surprisal = add_surprisal(
             without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
         )
         say(f"Choosing phrases on {sample.tokens:,} tokens.")
-        ranked, sizes = _run_both_rules(sample, voting, base, settings, surprisal.budget_bits)
+        ranked, sizes = _run_both_rules(sample, loop_free, base, settings, surprisal.budget_bits)
         follows_data = settings.rule == "entropy" and not settings.size
         phrases = ranked[settings.rule][: sizes[settings.rule]]
         counts = _counted(phrases, corpus, settings.workers, settings.min_count if follows_data else 0)
@@ -98,7 +98,7 @@ def mine_and_summarize(
                 f"No phrase recurs often enough in {sample.tokens:,} tokens of {len(sample.traces):,} traces. "
                 "Mine more traces, lower mining.min_count, or raise mining.bits_budget."
             )
-        table = _table(counts, voting, base, config)
+        table = _table(counts, loop_free, base, config)
     summary = {
         "format": 1,
         "rule": settings.rule,
@@ -123,15 +123,15 @@ def mine_and_summarize(
 
 
 def _run_both_rules(
-    sample: Sample, voting: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, budget: float | None
+    sample: Sample, loop_free: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, budget: float | None
 ) -> tuple[dict[str, list[Phrase]], dict[str, int]]:
     """Each rule's phrases, best first, and how many make its table. The baseline's run on, for its curve."""
-    min_votes = min(settings.min_count, _MIN_VOTES_TO_FILL) if settings.size else settings.min_count
+    min_count = min(settings.min_count, _MIN_COUNT_TO_FILL) if settings.size else settings.min_count
     size = settings.size or settings.max_size
     paper_size = (settings.rule == "paper" and settings.size) or PAPER_SIZE
     rules: list[Callable[[], list[Phrase]]] = [
-        lambda: entropy_phrases(voting, tokenizer, settings, size=size, min_votes=min_votes, budget=budget),
-        lambda: list(islice(paper_phrases(sample, tokenizer, _MIN_VOTES_TO_FILL), max(paper_size, size))),
+        lambda: entropy_phrases(loop_free, tokenizer, settings, size=size, min_count=min_count, budget=budget),
+        lambda: list(islice(paper_phrases(sample, tokenizer, _MIN_COUNT_TO_FILL), max(paper_size, size))),
     ]
     ours, baseline = ordered_map(lambda rule: rule(), rules, settings.workers)
     return {"entropy": ours, "paper": baseline}, {"entropy": len(ours), "paper": min(paper_size, len(baseline))}
@@ -154,8 +154,8 @@ def _counted(phrases: list[Phrase], corpus: Corpus, workers: int | None, min_cou
     return kept if len(kept) == len(phrases) else _counted(list(kept), corpus, workers, min_count)
 
 
-def _table(counts: dict[Phrase, int], voting: Sample, tokenizer: BaseTokenizer, config: Config) -> Supertokens:
-    usage = measure_usage(list(counts), voting, config.mining.workers)
+def _table(counts: dict[Phrase, int], loop_free: Sample, tokenizer: BaseTokenizer, config: Config) -> Supertokens:
+    usage = measure_usage(list(counts), loop_free, config.mining.workers)
     entries = []
     for (ids, count), bits, seen in zip(counts.items(), usage.hidden_bits.tolist(), usage.uses, strict=True):
         text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()

@@ -13,40 +13,40 @@ from supertok_rl.mining.spool import Spool
 from supertok_rl.mining.threads import ordered_map
 from supertok_rl.progress import track
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.split import draw_lot, is_held_out
+from supertok_rl.traces.split import is_held_out, stable_hash
 from supertok_rl.traces.thinking import closes_thinking, split_thinking, styles_of
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
-WALL = -1  # stands between traces, and in place of tokens that no phrase may hold
+SEPARATOR = -1  # stands between traces, and in place of tokens that no phrase may hold
 
 _BATCH_CHARACTERS = 400_000
 _CHUNK_TOKENS = 1 << 20
-# With fewer problems than this, none can be spared for measuring, and capping each one's votes would leave nothing.
+# With fewer problems than this, none can be spared for measuring, and capping each one's count would leave nothing.
 _MIN_PROBLEMS = 10
 _NOTHING = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Whole traces, those of one problem side by side, with a WALL before the first and after each."""
+    """Whole traces, those of one problem side by side, with a SEPARATOR before the first and after each."""
 
     ids: np.ndarray
     bits: np.ndarray  # surprisal by position; NaN where it is not known
     traces: np.ndarray  # each one's index in the corpus
-    trace_ends: np.ndarray  # the position after each one's WALL
-    voter_ends: np.ndarray  # the same for each problem
+    trace_ends: np.ndarray  # the position after each one's SEPARATOR
+    problem_ends: np.ndarray  # the same for each problem
 
     @property
     def tokens(self) -> int:
         return len(self.ids) - len(self.traces) - 1
 
     @property
-    def voter_starts(self) -> np.ndarray:
-        return np.append(0, self.voter_ends[:-1])
+    def problem_starts(self) -> np.ndarray:
+        return np.append(0, self.problem_ends[:-1])
 
-    def sum_by_voter(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.voter_starts, dtype=np.float64)
+    def sum_by_problem(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.problem_starts, dtype=np.float64)
 
     def span(self, trace: int) -> slice:
         return slice(self.trace_ends[trace - 1] if trace else 1, self.trace_ends[trace] - 1)
@@ -75,7 +75,7 @@ class Corpus:
     def read(self, traces: Iterable[Trace]) -> None:
         batches = _batches(track(traces, "Encoding traces"))
         for batch in ordered_map(lambda some: list(map(self._encode, some)), batches, self._config.mining.workers):
-            thinking = [encoded for encoded in batch if encoded.ids.max(initial=WALL) != WALL]
+            thinking = [encoded for encoded in batch if encoded.ids.max(initial=SEPARATOR) != SEPARATOR]
             self.without_thinking += len(batch) - len(thinking)
             if thinking:
                 ids, bits, prompts, problems, draws, held_out = map(list, zip(*thinking, strict=True))
@@ -109,11 +109,15 @@ class Corpus:
         drawn, problems = drawn[by_problem], problems[by_problem]
 
         bounds = 1 + offsets_of(self.lengths[drawn] + 1)
-        voter_ends = bounds[1:][np.append(problems[1:] != problems[:-1], True)[: len(drawn)]]
-        if len(voter_ends) < _MIN_PROBLEMS:  # traces vote instead
-            voter_ends = bounds[1:]
+        problem_ends = bounds[1:][np.append(problems[1:] != problems[:-1], True)[: len(drawn)]]
+        if len(problem_ends) < _MIN_PROBLEMS:  # each trace counts as a problem
+            problem_ends = bounds[1:]
         sample = Sample(
-            np.full(bounds[-1], WALL, np.int32), np.full(bounds[-1], np.nan, np.float32), drawn, bounds[1:], voter_ends
+            np.full(bounds[-1], SEPARATOR, np.int32),
+            np.full(bounds[-1], np.nan, np.float32),
+            drawn,
+            bounds[1:],
+            problem_ends,
         )
         for place, trace in enumerate(drawn):
             sample.ids[sample.span(place)] = self.ids[trace]
@@ -122,14 +126,14 @@ class Corpus:
         return sample
 
     def mined_chunks(self) -> Iterator[np.ndarray]:
-        """Every trace that is not held out, a few at a time, with WALLs between."""
+        """Every trace that is not held out, a few at a time, with SEPARATORs between."""
         offsets = np.array(self.ids.offsets)
         firsts = np.unique(offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1].tolist()
         for first, stop in zip(firsts, [*firsts[1:], len(self.lengths)], strict=True):
             ids = np.where(
-                np.repeat(self.held_out[first:stop], self.lengths[first:stop]), WALL, self.ids.read(first, stop)
+                np.repeat(self.held_out[first:stop], self.lengths[first:stop]), SEPARATOR, self.ids.read(first, stop)
             )
-            yield np.insert(ids, offsets[first:stop] - offsets[first], WALL)
+            yield np.insert(ids, offsets[first:stop] - offsets[first], SEPARATOR)
 
     def close(self) -> None:
         for spool in (self.ids, self._bits, self.prompts):
@@ -141,7 +145,7 @@ class Corpus:
         prompt = np.frombuffer(question.encode(errors="replace"), np.uint8)
         group, seed = trace.split_key, self._config.seed
         held_out = is_held_out(group, self._config.mining.held_out, seed)
-        return _Encoded(ids, bits, prompt, draw_lot(group, seed), draw_lot(group, seed, ids.tobytes()), held_out)
+        return _Encoded(ids, bits, prompt, stable_hash(group, seed), stable_hash(group, seed, ids.tobytes()), held_out)
 
     def _from_text(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         with self._building:  # the first thread builds the encoder, and the others wait for it
@@ -161,7 +165,7 @@ class Corpus:
         lengths = tokenizer.token_bytes.lengths(ids)
         bounds = offsets_of(lengths)
         inside = (bounds[:-1] >= start) & (bounds[1:] <= end)
-        ids = np.where(lengths > 0, ids, WALL)[inside].astype(np.int32)
+        ids = np.where(lengths > 0, ids, SEPARATOR)[inside].astype(np.int32)
         if logprobs is None:
             return ids, _NOTHING
         bits = np.array(logprobs, np.float64)[inside] / -np.log(2)

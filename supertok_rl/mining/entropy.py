@@ -10,7 +10,7 @@ from itertools import islice
 import numpy as np
 
 from supertok_rl.config.mining import MiningConfig
-from supertok_rl.mining.corpus import WALL, Sample
+from supertok_rl.mining.corpus import SEPARATOR, Sample
 from supertok_rl.mining.growing import Phrase, grow_phrases
 from supertok_rl.mining.usage import Usage, measure_usage
 from supertok_rl.vocab.parse import build_trie, shortest_parse
@@ -27,38 +27,38 @@ _MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
 
 
 def entropy_phrases(
-    sample: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, *, size: int, min_votes: int, budget: float | None
+    sample: Sample, tokenizer: BaseTokenizer, settings: MiningConfig, *, size: int, min_count: int, budget: float | None
 ) -> list[Phrase]:
-    """At most `size` phrases of at least `min_votes` each, the most useful first. `budget` is in bits."""
+    """At most `size` phrases of at least `min_count` each, the most useful first. `budget` is in bits."""
     budget = np.inf if budget is None else budget
     digits = settings.size is None if settings.digits is None else settings.digits
     proposals = grow_phrases(
         sample,
         tokenizer,
         max_ids=settings.max_ids,
-        min_votes=min_votes,
+        min_count=min_count,
         price=1 / (_PROPOSAL_SLACK * budget),
         has_shape=bool if digits else _NO_DIGITS.fullmatch,
     )
     phrases = list(islice(proposals, _PROPOSALS_PER_ENTRY * size))
     for share in _DROPPED_SHARES:
         if phrases:
-            phrases = _prune(phrases, measure_usage(phrases, sample, settings.workers), share, size, min_votes, budget)
+            phrases = _prune(phrases, measure_usage(phrases, sample, settings.workers), share, size, min_count, budget)
     # A drop can break up a parse that a neighbour relied on.
-    while (usage := measure_usage(phrases, sample, settings.workers)).votes.min(initial=min_votes) < min_votes:
-        phrases = [phrase for phrase, votes in zip(phrases, usage.votes, strict=True) if votes >= min_votes]
-    return [phrases[index] for index in np.argsort(-usage.votes * (usage.lengths - 1), kind="stable")]
+    while (usage := measure_usage(phrases, sample, settings.workers)).capped_uses.min(initial=min_count) < min_count:
+        phrases = [phrase for phrase, count in zip(phrases, usage.capped_uses, strict=True) if count >= min_count]
+    return [phrases[index] for index in np.argsort(-usage.capped_uses * (usage.lengths - 1), kind="stable")]
 
 
-def _prune(phrases: list[Phrase], usage: Usage, share: float, size: int, min_votes: int, budget: float) -> list[Phrase]:
+def _prune(phrases: list[Phrase], usage: Usage, share: float, size: int, min_count: int, budget: float) -> list[Phrase]:
     saved_tokens, saved_bits = _margins(phrases, usage)
     # What each phrase puts the table over its budget, or under it.
-    overspent = usage.votes * (usage.hidden_bits / budget - (usage.lengths - 1))
+    overspent = usage.capped_uses * (usage.hidden_bits / budget - (usage.lengths - 1))
 
     def ranked(price: float) -> tuple[np.ndarray, int]:
         """All phrases, best first, and how many of them are wanted."""
-        worth = usage.votes * (saved_tokens - price * saved_bits / budget)
-        wanted = (worth > 0) & (usage.votes >= min_votes)
+        worth = usage.capped_uses * (saved_tokens - price * saved_bits / budget)
+        wanted = (worth > 0) & (usage.capped_uses >= min_count)
         return np.lexsort((-worth, ~wanted)), min(size, int(wanted.sum()))
 
     cheap, dear = 0.0, _MAX_PRICE
@@ -73,10 +73,10 @@ def _prune(phrases: list[Phrase], usage: Usage, share: float, size: int, min_vot
 
 def _margins(phrases: list[Phrase], usage: Usage) -> tuple[np.ndarray, np.ndarray]:
     """The tokens that a use of each phrase removes and the bits that it hides, against spelling it with the others."""
-    walled = np.array([token_id for phrase in phrases for token_id in (*phrase, WALL)], np.int32)
-    starts, _ = shortest_parse(*build_trie(phrases), walled, whole_runs=False)
+    joined = np.array([token_id for phrase in phrases for token_id in (*phrase, SEPARATOR)], np.int32)
+    starts, _ = shortest_parse(*build_trie(phrases), joined, whole_runs=False)
     owner = np.repeat(np.arange(len(phrases)), usage.lengths + 1)[starts]
-    inner = (walled[starts] != WALL) & (starts != offsets_of(usage.lengths + 1)[owner])
+    inner = (joined[starts] != SEPARATOR) & (starts != offsets_of(usage.lengths + 1)[owner])
     starts, owner = starts[inner], owner[inner]
-    bits = usage.part_bits[starts - owner]  # each phrase before it adds one WALL
+    bits = usage.part_bits[starts - owner]  # each phrase before it adds one SEPARATOR
     return np.bincount(owner, minlength=len(phrases)), np.bincount(owner, bits, len(phrases))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from supertok_rl.mining.corpus import WALL, Sample
+from supertok_rl.mining.corpus import SEPARATOR, Sample
 from supertok_rl.mining.pairs import PairState, first_pairs, merge_if_best
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
@@ -21,23 +21,23 @@ def grow_phrases(
     tokenizer: BaseTokenizer,
     *,
     max_ids: int,
-    min_votes: int,
+    min_count: int,
     price: float = 0.0,
     fixed_cap: int = 0,
     has_shape: Callable[[str], object] = bool,
 ) -> Iterator[Phrase]:
-    """Phrases in the order that they are merged: by votes, less `price` for each bit that the merge hides."""
+    """Phrases in the order that they are merged: by count, less `price` for each bit that the merge hides."""
     vocabulary = tokenizer.base_size
     state = PairState(
         symbols=_with_added_tokens_walled(sample.ids, tokenizer),
         bits=sample.bits,
-        voter_ends=sample.voter_ends,
+        problem_ends=sample.problem_ends,
         lengths=np.ones(vocabulary + _SPARE_SYMBOLS, np.int8),
         places=np.empty(3 * len(sample.ids), np.int32),  # each token starts one pair, and each merge two more
         used_places=np.zeros(1, np.int64),
         tally=np.zeros(vocabulary + _SPARE_SYMBOLS, np.int32),
         price=float(price),
-        min_votes=min_votes,
+        min_count=min_count,
         fixed_cap=fixed_cap,
     )
     queue = first_pairs(state, vocabulary)
@@ -73,8 +73,8 @@ def grow_phrases(
 
 
 def _with_added_tokens_walled(ids: np.ndarray, tokenizer: BaseTokenizer) -> np.ndarray:
-    symbol_of = np.append(np.arange(tokenizer.base_size), WALL).astype(np.int32)  # index -1 keeps a WALL
-    symbol_of[list(tokenizer.added_tokens.values())] = WALL
+    symbol_of = np.append(np.arange(tokenizer.base_size), SEPARATOR).astype(np.int32)  # index -1 keeps a SEPARATOR
+    symbol_of[list(tokenizer.added_tokens.values())] = SEPARATOR
     return symbol_of[ids]
 
 

@@ -5,23 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from supertok_rl.compiled import njit
-from supertok_rl.mining.corpus import WALL, Sample
+from supertok_rl.mining.corpus import SEPARATOR, Sample
 
 _REPEAT_TOKENS = 32
 _HASH_BASE = 0x2545F4914F6CDD1D
 
 
 def without_loops(sample: Sample) -> Sample:
-    """Walls off what a trace repeats word for word, and cuts the two longest voters to the length of the third.
+    """Walls off what a trace repeats word for word, and cuts the two longest problems to the length of the third.
 
     The cut is for loops that count as they go, and so never repeat exactly.
     """
     ids = _without_repeats(sample.ids, sample.trace_ends)
-    lengths = sample.sum_by_voter(ids != WALL).astype(np.int64)
+    lengths = sample.sum_by_problem(ids != SEPARATOR).astype(np.int64)
     longest = np.argsort(-lengths, kind="stable")[:3]
-    for voter in longest[:-1]:
-        own = ids[sample.voter_starts[voter] : sample.voter_ends[voter]]
-        own[np.flatnonzero(own != WALL)[lengths[longest[-1]] :]] = WALL
+    for problem in longest[:-1]:
+        own = ids[sample.problem_starts[problem] : sample.problem_ends[problem]]
+        own[np.flatnonzero(own != SEPARATOR)[lengths[longest[-1]] :]] = SEPARATOR
     return replace(sample, ids=ids)
 
 
@@ -44,7 +44,7 @@ def _without_repeats(ids: np.ndarray, trace_ends: np.ndarray) -> np.ndarray:
                 window -= (ids[position - _REPEAT_TOKENS] + 2) * _HASH_BASE * leaving_weight
                 slot = (window >> 32) & (slots - 1)
                 if seen[slot] == window:
-                    kept[position] = WALL
+                    kept[position] = SEPARATOR
                 seen[slot] = window
         start = end
     return kept

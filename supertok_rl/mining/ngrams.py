@@ -22,7 +22,7 @@ class Trigrams:
 
     def own_bits(self) -> np.ndarray:
         """For the counted sample. Each problem is judged by the others, or its own numbers would look predictable."""
-        return _bits_by_other_voters(self._sample.ids, self._sample.voter_ends, self._singles, self._runs)
+        return _bits_by_other_problems(self._sample.ids, self._sample.problem_ends, self._singles, self._runs)
 
     def bits_of(self, ids: np.ndarray) -> np.ndarray:
         bits = np.full(len(ids), np.nan, np.float32)
@@ -44,7 +44,7 @@ def fill_gaps(ids: np.ndarray, measured: np.ndarray, guess: np.ndarray) -> np.nd
 
 @njit(cache=True, inline="always")
 def _slot(ids: np.ndarray, last: int, order: int, slots: int) -> int:
-    """Of the `order` ids that end at `last`. Before the start it wraps round to the last WALL."""
+    """Of the `order` ids that end at `last`. Before the start it wraps round to the last SEPARATOR."""
     key = order
     for position in range(last - order + 1, last + 1):
         key = (key + ids[position] + 2) * _MIX
@@ -85,11 +85,13 @@ def _score(
 
 
 @njit(cache=True, nogil=True)
-def _bits_by_other_voters(ids: np.ndarray, voter_ends: np.ndarray, singles: np.ndarray, runs: np.ndarray) -> np.ndarray:
+def _bits_by_other_problems(
+    ids: np.ndarray, problem_ends: np.ndarray, singles: np.ndarray, runs: np.ndarray
+) -> np.ndarray:
     bits = np.full(len(ids), np.nan, np.float32)
     tokens = singles.sum()
     start = 0
-    for end in voter_ends:
+    for end in problem_ends:
         own = _count(ids, start, end, -1, singles, runs)
         _score(ids, start, end, tokens - own, singles, runs, bits)
         _count(ids, start, end, 1, singles, runs)

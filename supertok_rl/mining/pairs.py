@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from supertok_rl.compiled import njit
-from supertok_rl.mining.corpus import WALL
-from supertok_rl.mining.votes import capped_votes
+from supertok_rl.mining.capping import capped_count
+from supertok_rl.mining.corpus import SEPARATOR
 
 # (minus the score, left symbol, right symbol, start and stop in `places`), so that a heap pops the best first.
 Pair = tuple[float, int, int, int, int]
@@ -21,13 +21,13 @@ Pair = tuple[float, int, int, int, int]
 class PairState(NamedTuple):
     symbols: np.ndarray
     bits: np.ndarray
-    voter_ends: np.ndarray
+    problem_ends: np.ndarray
     lengths: np.ndarray  # by symbol, in base ids
     places: np.ndarray
     used_places: np.ndarray  # one number
     tally: np.ndarray  # by symbol; all zeros between calls
     price: float  # of a hidden bit, in tokens
-    min_votes: int
+    min_count: int
     fixed_cap: int
 
 
@@ -52,7 +52,7 @@ def first_pairs(state: PairState, vocabulary: int) -> list[Pair]:
     positions, offsets = group_by(state.symbols, vocabulary)
     pairs = [(0.0, 0, 0, 0, 0) for _ in range(0)]
     for symbol in range(vocabulary):
-        if offsets[symbol + 1] - offsets[symbol] >= state.min_votes:
+        if offsets[symbol + 1] - offsets[symbol] >= state.min_count:
             _add_pairs(state, symbol, positions[offsets[symbol] : offsets[symbol + 1]], False, pairs)
     return pairs
 
@@ -96,14 +96,14 @@ def _add_pairs(state: PairState, symbol: int, positions: np.ndarray, leftwards: 
     for index, position in enumerate(positions):
         if leftwards:
             before = symbols[position - 1]
-            neighbour = before if before >= WALL else symbols[position + before]
-            neighbour = WALL if neighbour == symbol else neighbour  # the other side has found that pair
+            neighbour = before if before >= SEPARATOR else symbols[position + before]
+            neighbour = SEPARATOR if neighbour == symbol else neighbour  # the other side has found that pair
         else:
             neighbour = symbols[position + lengths[symbol]]
         neighbours[index] = neighbour
         if neighbour >= 0:
             tally[neighbour] += 1
-            if tally[neighbour] == state.min_votes:
+            if tally[neighbour] == state.min_count:
                 frequent.append(neighbour)
     start = state.used_places[0]
     for neighbour in frequent:  # from here on, its tally is the complement of its next free place
@@ -126,9 +126,9 @@ def _add_pairs(state: PairState, symbol: int, positions: np.ndarray, leftwards: 
 @njit(cache=True, nogil=True)
 def _add_if_worthwhile(state: PairState, left: int, right: int, start: int, stop: int, pairs: list[Pair]) -> None:
     """Merging removes one token, and hides the surprisal of the right symbol's first id."""
-    votes, bits = capped_votes(
-        state.places[start:stop], state.bits, state.lengths[left], state.voter_ends, state.fixed_cap
+    count, bits = capped_count(
+        state.places[start:stop], state.bits, state.lengths[left], state.problem_ends, state.fixed_cap
     )
-    score = votes - state.price * bits
-    if votes >= state.min_votes and score > 0:
+    score = count - state.price * bits
+    if count >= state.min_count and score > 0:
         pairs.append((-score, left, right, start, stop))

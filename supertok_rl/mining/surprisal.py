@@ -76,9 +76,9 @@ def _budget_bits(mined: Sample, share: float | None) -> float | None:
 
 
 def _typical_mean(sample: Sample) -> float:
-    """Bits per token, with the two highest and the two lowest voters held to the third, as their votes are."""
-    tokens = sample.sum_by_voter(sample.ids >= 0)
-    means = sample.sum_by_voter(np.where(sample.ids >= 0, sample.bits, 0))[tokens > 0] / tokens[tokens > 0]
+    """Bits per token, with the two highest and the two lowest problems held to the third, as their counts are."""
+    tokens = sample.sum_by_problem(sample.ids >= 0)
+    means = sample.sum_by_problem(np.where(sample.ids >= 0, sample.bits, 0))[tokens > 0] / tokens[tokens > 0]
     ordered, outliers = np.sort(means), min(2, (len(means) - 1) // 2)
     return float(np.average(means.clip(ordered[outliers], ordered[-1 - outliers]), weights=tokens[tokens > 0]))
 

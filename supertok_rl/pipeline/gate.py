@@ -17,7 +17,7 @@ from supertok_rl.runs.kinds import GATE
 from supertok_rl.runs.results import refuse_inputs, writing
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
-from supertok_rl.traces.split import draw_lot, is_held_out
+from supertok_rl.traces.split import is_held_out, stable_hash
 from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -218,7 +218,7 @@ def _sampled_measures(
     from supertok_rl.sampling.generate import generate
 
     asked = problems or [Problem(str(index), messages_of(trace)) for index, trace in enumerate(held_out)]
-    asked = sorted(asked, key=lambda problem: draw_lot(problem.problem_id, config.seed, b"gate"))
+    asked = sorted(asked, key=lambda problem: stable_hash(problem.problem_id, config.seed, b"gate"))
     asked = asked[: config.gate.problems]
     index_of = {problem.group: index for index, problem in enumerate(asked)}
     max_tokens = config.gate.max_tokens or config.generate.max_tokens

@@ -12,7 +12,7 @@ from supertok_rl.config.loading import literal
 from supertok_rl.hosts.verl.settings import data_files, get, our_settings, put
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
-from supertok_rl.traces.split import draw_lot, is_held_out
+from supertok_rl.traces.split import is_held_out, stable_hash
 
 MODEL_KEY, TRAIN_KEY, VAL_KEY = "actor_rollout_ref.model.path", "data.train_files", "data.val_files"
 
@@ -57,4 +57,4 @@ class Job:
         if most is None or most >= len(problems):
             return problems
         # Under another seed than the held-out split's, or the sample would be the held-out problems.
-        return sorted(problems, key=lambda problem: draw_lot(problem.problem_id, self.config.seed + 1))[:most]
+        return sorted(problems, key=lambda problem: stable_hash(problem.problem_id, self.config.seed + 1))[:most]

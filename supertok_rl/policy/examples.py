@@ -17,7 +17,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.progress import say
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
-from supertok_rl.traces.split import draw_lot, is_held_out
+from supertok_rl.traces.split import is_held_out, stable_hash
 from supertok_rl.traces.thinking import STYLES, Styles, Thinking, closes_thinking, opening_style, split_thinking
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.token_bytes import Ids, offsets_of
@@ -178,7 +178,7 @@ def training_traces(traces: TraceSource, config: Config) -> Iterator[Trace]:
 
 def sample_traces(traces: Iterable[Trace], count: int, seed: int) -> list[Trace]:
     """A shuffled sample that does not depend on the order of the files, in one pass and bounded memory."""
-    return heapq.nsmallest(count, traces, key=lambda trace: draw_lot(trace.response, seed))
+    return heapq.nsmallest(count, traces, key=lambda trace: stable_hash(trace.response, seed))
 
 
 def padded(rows: Sequence[Ids], fill: int) -> torch.Tensor:

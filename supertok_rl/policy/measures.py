@@ -9,7 +9,7 @@ import torch
 
 from supertok_rl.policy.examples import ANSWER, PROMPT, THINKING, Example, messages_of, roles_of
 from supertok_rl.policy.model import Model
-from supertok_rl.policy.reading import predict
+from supertok_rl.policy.predictions import predict
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import STYLES, Styles
 from supertok_rl.vocab.tokenizer import BaseTokenizer

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from supertok_rl.policy.examples import ANSWER, THINKING, Example
 from supertok_rl.policy.model import Model, finish_logits, rows_per_chunk
-from supertok_rl.policy.reading import predict
+from supertok_rl.policy.predictions import predict
 from supertok_rl.vocab.table import Supertokens
 
 # The priors' standard deviations, in logits: of a row's offset, and of how its correction varies over contexts.

@@ -32,7 +32,7 @@ from supertok_rl.runs.atomic import PathLike, write_json
 from supertok_rl.runs.kinds import SFT_MODEL
 from supertok_rl.runs.results import check_destination, writing
 from supertok_rl.traces.loading import TraceSource
-from supertok_rl.traces.split import draw_lot
+from supertok_rl.traces.split import stable_hash
 from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
@@ -118,7 +118,7 @@ def _examples(
     chosen = heapq.nsmallest(
         config.sft.max_traces or 2**62,
         fitting(maker.make_all(track(wanted, "Encoding traces"))),
-        key=lambda example: draw_lot("", config.seed, example.ids.tobytes()),
+        key=lambda example: stable_hash("", config.seed, example.ids.tobytes()),
     )
     if not counts["read"]:
         raise InputError("Every trace is marked wrong. Add correct ones, or set sft.only_correct=false.")

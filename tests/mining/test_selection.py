@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.prose import prose_traces, train_tokenizer
 
 from supertok_rl.errors import InputError
-from supertok_rl.mining.corpus import WALL, Sample
+from supertok_rl.mining.corpus import SEPARATOR, Sample
 from supertok_rl.mining.growing import grow_phrases
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import is_held_out
@@ -40,14 +40,14 @@ def thinking_ids(trace, tokenizer):
 @given(st.lists(st.text("#$%", min_size=1, max_size=30), min_size=1, max_size=5))
 def test_each_merge_is_a_most_frequent_pair(prose_tokenizer, texts):
     rows = [[(prose_tokenizer.spellings[character.encode()],) for character in text] for text in texts]
-    ids = np.array([WALL, *(each for row in rows for (each,) in [*row, (WALL,)])], np.int32)
-    ends = np.flatnonzero(ids == WALL)[1:] + 1
+    ids = np.array([SEPARATOR, *(each for row in rows for (each,) in [*row, (SEPARATOR,)])], np.int32)
+    ends = np.flatnonzero(ids == SEPARATOR)[1:] + 1
     sample = Sample(ids, np.zeros(len(ids), np.float32), np.arange(len(rows)), ends, ends)
 
     def counts():
         return Counter(pair for row in rows for pair in pairwise(row))
 
-    for phrase in grow_phrases(sample, prose_tokenizer, max_ids=64, min_votes=2, fixed_cap=1000):
+    for phrase in grow_phrases(sample, prose_tokenizer, max_ids=64, min_count=2, fixed_cap=1000):
         pair, count = max(((pair, n) for pair, n in counts().items() if sum(pair, ()) == phrase), key=lambda x: x[1])
         assert count == max(counts().values())
         for row in rows:

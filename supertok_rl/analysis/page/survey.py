@@ -11,7 +11,7 @@ from typing import Any
 from supertok_rl.analysis.measures import Measurer
 from supertok_rl.stopping.profile import Profile, profile
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.split import draw_lot
+from supertok_rl.traces.split import stable_hash
 
 _ROLLOUTS_TOGETHER = 4  # of one problem and outcome, before any problem gets more
 _EXTREMES = 10  # of each outcome, the longest and the most repetitive
@@ -53,14 +53,14 @@ class Survey:
         index, config = len(self.profiles), self.measurer.config
         self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
         # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
-        lot = draw_lot(trace.split_key, config.seed)
-        earlier = self._seen[lot, trace.correct]
-        self._seen[lot, trace.correct] += 1
+        draw = stable_hash(trace.split_key, config.seed)
+        earlier = self._seen[draw, trace.correct]
+        self._seen[draw, trace.correct] += 1
         random, longest, repetitive = self._samples[trace.correct]
         ids = None if trace.token_ids is None else array("i", trace.token_ids)  # a ninth of a list's size
         pick = Pick(index, replace(trace, token_ids=ids, logprobs=None), None)
         # Shown by `earlier` first, so that the top ribbons come from different problems.
-        random.offer((-(earlier // _ROLLOUTS_TOGETHER), lot), replace(pick, draw=(earlier, lot)))
+        random.offer((-(earlier // _ROLLOUTS_TOGETHER), draw), replace(pick, draw=(earlier, draw)))
         longest.offer(float(row["characters"]), pick)
         repetitive.offer(float(row["repeated"]), pick)
 
