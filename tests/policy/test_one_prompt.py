@@ -7,6 +7,8 @@ from support.verl_host import question
 from supertok_rl import Detector, Reward
 from supertok_rl.config import load_config
 from supertok_rl.errors import ConfigError
+from supertok_rl.files import write_jsonl
+from supertok_rl.hosts.verl.problems import training_data
 from supertok_rl.hosts.verl.recipe import load_recipe
 from supertok_rl.hosts.verl.settings import get, our_settings
 from supertok_rl.mining.api import mine
@@ -104,3 +106,13 @@ def test_our_section_reaches_verl_and_may_not_contradict_it(recipe):
     recipe.supertok.chat.template = "Only ours"  # as under verl's own command, where nothing moves it
     with pytest.raises(ConfigError, match=r"verl does not read supertok\.chat"):
         our_settings(recipe)
+
+
+def test_verl_and_the_other_stages_read_the_same_column(tmp_path):
+    write_jsonl(tmp_path / "p.jsonl", [{"prompt": "Bare.", "hinted": "With a hint.", "answer": "1"}])
+    recipe = load_recipe("grpo", ["data.prompt_key=hinted", f"data.train_files={tmp_path / 'p.jsonl'}"])
+    ((problem,), (part,)) = (
+        make_job(recipe, tmp_path).problems("data.train_files"),
+        training_data(recipe, "data.train_files"),
+    )
+    assert part.table["hinted"].to_pylist() == [list(problem.messages)] and problem.prompt == "With a hint."

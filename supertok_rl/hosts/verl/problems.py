@@ -11,7 +11,7 @@ from omegaconf import DictConfig
 
 from supertok_rl.config import Config
 from supertok_rl.errors import InputError
-from supertok_rl.hosts.verl.settings import data_files, has_verifier, our_settings
+from supertok_rl.hosts.verl.settings import data_files, get, has_verifier, our_settings
 from supertok_rl.runs.atomic import atomic_file
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
@@ -45,7 +45,10 @@ def training_data(recipe: DictConfig, key: str) -> list[Part]:
         else:
             others.append(file)
     if others:
-        parts.append(Part(_converted(others, our_settings(recipe), needs_answers=not has_verifier(recipe))))
+        table = _converted(others, our_settings(recipe), needs_answers=not has_verifier(recipe))
+        prompt_key = get(recipe, "data.prompt_key") or "prompt"
+        columns = [prompt_key if name == "prompt" else name for name in table.column_names]
+        parts.append(Part(table.rename_columns(columns)))
     return parts
 
 

@@ -71,6 +71,8 @@ def our_settings(recipe: DictConfig) -> Config:
     """The `supertok:` block. verl normalises accuracy and builds prompts itself, so its keys for those replace ours."""
     config = as_config(recipe.get("supertok"))
     config.reward.normalize = get(recipe, "algorithm.norm_adv_by_std_in_grpo") is not False
+    if (column := get(recipe, "data.prompt_key")) not in (None, "prompt"):
+        config.traces.problem_columns.prompt = config.traces.problem_columns.prompt or column
     if "trainer" in recipe:
         ours, config.chat = config.chat, ChatConfig(**recipe_chat(recipe))
         if ours and ours != config.chat:
