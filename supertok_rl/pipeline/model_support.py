@@ -44,9 +44,9 @@ def refusals(recipe: DictConfig, problems: Iterable[Problem] = ()) -> list[Refus
     """All that would stop `run` with the recipe's model. One of each kind of conversation in `problems` is rendered."""
     try:
         refuse_quantised(settings.get(recipe, settings.MODEL_KEYS[0]))
-        model = _Model(recipe, problems)
     except InputError as error:
-        return [Refusal(str(error), stops_grpo=True)]
+        return [Refusal(str(error), stops_grpo=_on_fsdp(recipe))]  # Megatron's loaders convert some such weights
+    model = _Model(recipe, problems)
     found: dict[str, Refusal] = {}  # by message, since one fault can fail several checks
     for check, stops_grpo in model.checks():
         try:
@@ -107,7 +107,7 @@ class _Model:
         from supertok_rl.policy.support import has_attention
 
         attention = settings.get(self.recipe, ATTENTION_KEY) or "flash_attention_2"
-        if str(self._get("actor.strategy")).startswith("fsdp") and not has_attention(self._skeleton, attention):
+        if _on_fsdp(self.recipe) and not has_attention(self._skeleton, attention):
             raise InputError(
                 f"verl would build {type(self._skeleton).__name__} with {attention}, which it does not support. "
                 f"Add ++{ATTENTION_KEY}=eager, which needs much more memory for long responses."
@@ -120,6 +120,8 @@ class _Model:
                 f"{tokenizer.name} has no chat template, and verl builds no prompt without one. "
                 f"Give one in {VERL_KEYS['template']}."
             )
+        if "${" in repr(chat):  # verl resolves its config more than once, so no escape keeps it
+            raise InputError("verl would read the `${` in the chat settings as a reference. Put a space after the `$`.")
         model_type = self._skeleton.config.model_type
         ours = [tokenizer.chat_prompt_ids(messages) for messages in self.conversations]
         try:
@@ -162,6 +164,10 @@ class _Model:
         tokenizer = self.tokenizer
         ids = [token_id for token_id in tokenizer.encode(_PHRASE) if token_id not in tokenizer.special_ids]
         check_extendable(self.name, Supertokens.from_phrases([ids], tokenizer))
+
+
+def _on_fsdp(recipe: DictConfig) -> bool:
+    return str(settings.get(recipe, "actor_rollout_ref.actor.strategy")).startswith("fsdp")
 
 
 def _vllm_registers(architecture: str) -> bool:

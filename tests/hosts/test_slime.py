@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from support.host_calls import slime, slime_args, slime_samples, slime_step
 
-from supertok_rl.errors import ConfigError
+from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts.slime import group_advantages, log_terms, reward
 from supertok_rl.reward.advantages import batch_advantages
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -95,3 +95,8 @@ def test_a_partial_rollout_pays_for_its_earlier_tokens_and_not_for_a_tools(polic
     sample.response_length = len(sample.loss_mask)
     asyncio.run(reward(slime_args(policy, mask_offpolicy_in_partial_rollout=True), sample))
     assert (sample.metadata["supertok"]["acc"], sample.metadata["supertok"]["steps"]) == (0, len(earlier + answer))
+
+
+def test_a_model_that_slime_would_prompt_without_spaces_is_refused(miniature, rollouts):
+    with pytest.raises(InputError, match="drops every space"):
+        slime_step(slime_args(miniature("r1-llama")), slime_samples(rollouts))

@@ -122,6 +122,7 @@ def test_prompts_that_verl_cannot_build_or_builds_otherwise(miniature, copy):
     assert "verl cannot build a prompt" in only_refusal(miniature("qwen3"), [f"{variables}.tokenize=false"])[0]
     cut = [f"{variables}={{truncation:true,max_length:5}}"]
     assert "verl would prompt with" in only_refusal(miniature("qwen3"), cut)[0]
+    assert "as a reference" in only_refusal(miniature("qwen3"), ["supertok.chat.template_kwargs.price=\\${1}"])[0]
     late_system = Problem("1", ({"role": "user", "content": "Q"}, {"role": "system", "content": "S"}))
     assert "must be at the beginning" in only_refusal(miniature("qwen3.5"), problems=[late_system])[0]
 
