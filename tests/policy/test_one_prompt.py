@@ -7,7 +7,6 @@ from support.verl_host import question
 from supertok_rl import Detector, Reward
 from supertok_rl.config import load_config
 from supertok_rl.errors import ConfigError
-from supertok_rl.files import write_jsonl
 from supertok_rl.hosts.verl.problems import training_data
 from supertok_rl.hosts.verl.recipe import load_recipe
 from supertok_rl.hosts.verl.settings import get, our_settings
@@ -18,6 +17,7 @@ from supertok_rl.pipeline.runner import make_job
 from supertok_rl.pipeline.stages import plan
 from supertok_rl.policy.extend import extend
 from supertok_rl.policy.sft import sft
+from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.sampling import generate as generating
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer

@@ -25,7 +25,7 @@ def settings(**changes):
 
 
 @pytest.fixture(scope="module")
-def launched(bases, extended, thoughts, repo, tmp_path_factory):
+def launched(bases, extended, thoughts, miniature, repo, tmp_path_factory):
     folder = tmp_path_factory.mktemp("launch")
     write_jsonl(folder / "t.jsonl", (trace.to_row() for trace in thoughts[:8]))
 
@@ -40,6 +40,7 @@ def launched(bases, extended, thoughts, repo, tmp_path_factory):
         jobs += [job(bases["tied"], f"{layout}-control", **CONTROL)]
         jobs += [job(extended["tied"], f"{layout}-resumed", save_steps=3, gradient_checkpointing=True)] * 2
         jobs += [job(extended["tied"], f"{layout}-bf16", bf16=True)]
+        jobs += [job(miniature("qwen3.5"), f"{layout}-multimodal", **CONTROL, bf16=True, gradient_checkpointing=True)]
     write_json(folder / "jobs.json", jobs)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -68,3 +69,9 @@ def test_a_tied_control_bf16_and_resuming(layout, launched, bases, tmp_path):
     assert torch.allclose(logits(launched / f"{layout}-bf16", [5, 6]), unbroken, atol=0.02)
     assert json.loads((launched / f"{layout}-resumed" / "sft.json").read_text())["resumed_from"] == "checkpoint-3"
     assert torch.allclose(logits(launched / f"{layout}-resumed", [5, 6]), unbroken, atol=1e-6)
+
+
+def test_a_multimodal_model_trains_alike_replicated_and_sharded(launched, miniature):
+    old = logits(miniature("qwen3.5"), [5, 6, 7]).float()
+    replicated, sharded = (logits(launched / f"{layout}-multimodal", [5, 6, 7]).float() for layout in LAYOUTS)
+    assert (replicated - sharded).norm() < 0.2 * (replicated - old).norm()
