@@ -18,6 +18,8 @@ SIZES = [
     *("data.train_batch_size=4", "actor_rollout_ref.actor.ppo_mini_batch_size=4", "trainer.total_training_steps=2"),
     *("data.max_prompt_length=64", "data.max_response_length=48"),
 ]
+# This miniature takes longer to tell supertokens that end alike apart, and then needs less room.
+FOR_QWEN3_5 = ["supertok.sft.steps=60", "supertok.sft.learning_rate=3e-3", "data.max_response_length=24"]
 exhaustive = pytest.mark.exhaustive
 
 
@@ -35,7 +37,9 @@ def test_a_recipe_runs_every_stage(recipe, family, tmp_path):
     model, out = build_miniature(family, tmp_path / "model", trained=True), tmp_path / "run"
     train, test = write_problems(tmp_path / "train.jsonl", 40), write_problems(tmp_path / "test.jsonl", 8)
     inputs = [f"actor_rollout_ref.model.path={model}", f"data.train_files={train}", f"data.val_files={test}"]
-    command = supertok_command("run", recipe, "--out", out, *inputs, *SIZES)
+    command = supertok_command(
+        "run", recipe, "--out", out, *inputs, *SIZES, *(FOR_QWEN3_5 if family == "qwen3.5" else ())
+    )
     result = subprocess.run(command, env=on_vllm(), capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stderr[-6000:]
 
