@@ -1,19 +1,18 @@
 """The run folder: what each stage was run with, whether it finished, and who holds the folder now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import orjson
-
-from supertok_rl.errors import InputError
-from supertok_rl.runs.atomic import open_locked, remove_partials, write_json
+from supertok_rl.runs.atomic import write_json
+from supertok_rl.runs.identity import digest
 from supertok_rl.runs.results import remove_result
+from supertok_rl.runs.resuming import holding, read_record, reading_record
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "run.json"
 CONFIG = "config.yaml"
 SUPERSEDED = "superseded"
@@ -27,6 +26,7 @@ class Attempt:
 
     id: str
     key: str  # a digest of its settings and inputs
+    grades: str = ""  # as in its `Stage`
     finished: bool = False
     seconds: float = 0.0
     peak_memory_mb: int = 0  # of all its processes together
@@ -36,23 +36,16 @@ class Attempt:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.facts: dict[str, Any] = {}
-        self.attempts: dict[str, Attempt] = {}
         self._read()
 
     def _read(self) -> None:
-        record = self.path / RECORD
-        if not record.exists():
-            if any(entry.name != REHEARSAL for entry in self.path.glob("[!.]*")):
-                raise InputError(f"{self.path} holds files but no {RECORD}, so it is not a run. Choose another --out.")
-            return
-        try:
-            self.facts = orjson.loads(record.read_bytes())
-            if (version := self.facts.pop("format")) != FORMAT:
-                raise ValueError(f"it has format {version}, and this version reads format {FORMAT}")
-            self.attempts = {name: Attempt(**attempt) for name, attempt in self.facts.pop("stages").items()}
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"Cannot read {record} ({error}). Restore it, or choose another --out.") from None
+        outputs = (entry for entry in self.path.glob("[!.]*") if entry.name != REHEARSAL)
+        self.facts = read_record(self.path / RECORD, "run", ("format", "stages"), outputs)
+        with reading_record(self.path / RECORD):
+            self.format = self.facts.pop("format", FORMAT)
+            if self.format not in (1, FORMAT):
+                raise ValueError(f"it has format {self.format}, and this version reads formats 1 and {FORMAT}")
+            self.attempts = {name: Attempt(**attempt) for name, attempt in self.facts.pop("stages", {}).items()}
 
     def save(self) -> None:
         stages = {name: asdict(attempt) for name, attempt in self.attempts.items()}
@@ -60,11 +53,15 @@ class RunFolder:
 
     @contextmanager
     def hold(self) -> Iterator[int]:
-        """Keep other runs out. Yields the lock's descriptor; a stage that inherits it holds the folder too."""
-        with open_locked(self.path / _LOCK, self.path) as lock:
+        with holding(self.path / _LOCK) as lock:
             self._read()
-            remove_partials(self.path)
-            yield lock.fileno()
+            yield lock
+
+    def ids(self, stages: Iterable[str]) -> list[str]:
+        return [self.attempts[name].id for name in stages if name in self.attempts]
+
+    def key(self, inputs: Any, after: Iterable[str]) -> str:
+        return digest([inputs, self.ids(after)])
 
     def is_finished(self, stage: str, key: str, output: str) -> bool:
         attempt = self.attempts.get(stage)

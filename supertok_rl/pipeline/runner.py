@@ -2,6 +2,7 @@
 
 import platform
 import time
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from importlib import metadata
@@ -12,7 +13,6 @@ from omegaconf import DictConfig, OmegaConf
 from supertok_rl.errors import ConfigError, SupertokError
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.settings import data_files
-from supertok_rl.pipeline.fingerprint import digest
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
 from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
 from supertok_rl.pipeline.outcome import describe_outcome
@@ -20,9 +20,10 @@ from supertok_rl.pipeline.preflight import check_inputs, check_room
 from supertok_rl.pipeline.projection import PROJECTION_FILE, Projection
 from supertok_rl.pipeline.rehearsal import rehearsal_of
 from supertok_rl.pipeline.stages import Stage, plan
-from supertok_rl.pipeline.worker import run_apart
+from supertok_rl.pipeline.upgrade import upgrade
 from supertok_rl.progress import say
 from supertok_rl.runs.atomic import PathLike, remove, write_text
+from supertok_rl.runs.processes import run_apart
 from supertok_rl.runs.results import refuse_inputs
 
 _VERSIONED = (
@@ -66,56 +67,62 @@ def _run_stages(
     wanted = stages[: names.index(until) + 1] if until else stages
     folder = RunFolder(job.folder)
     redo_all = afresh is not None and afresh.exists()
-    if dry_run:
+    with nullcontext(-1) if dry_run else folder.hold() as lock:
+        upgrade(folder, job)
         outdated = stages if redo_all else _outdated(stages, folder)
-        check_room(job, [stage for stage in wanted if stage in outdated], folder)
-        for stage in wanted:
-            print(f"{stage.name:<12} {'run' if stage in outdated else 'finished':<9} {job.folder / stage.output}")
-        return False
-
-    with folder.hold() as lock:
-        outdated = stages if redo_all else _outdated(stages, folder)
+        todo = {stage.name: _todo(stage, outdated, folder) for stage in wanted}
         refuse_inputs([job.folder / stage.output for stage in outdated], _outside_inputs(job))
         check_room(job, [stage for stage in wanted if stage in outdated], folder)
+        if dry_run:
+            for stage in wanted:
+                print(f"{stage.name:<12} {todo[stage.name]:<9} {job.folder / stage.output}")
+            return False
         _begin_run(job, folder, outdated, overwrite)
         if afresh is not None:
             remove(afresh)
         for number, stage in enumerate(wanted, 1):
             heading = f"[{number}/{len(stages)}] {stage.name}"
-            if stage in outdated:
-                say(heading)
-                say(f"{heading}: finished in {_run_stage(job, stage, folder, lock, overwrite):.0f} s")
-            else:
+            if todo[stage.name] == "finished":
                 say(f"{heading}: already finished")
+                continue
+            say(heading)
+            seconds = _run_stage(job, stage, folder, lock, overwrite, regrading=todo[stage.name] == "regrade")
+            say(f"{heading}: finished in {seconds:.0f} s")
     return wanted == stages
 
 
-def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: bool) -> float:
-    attempt = folder.begin(stage.name, stage_key(stage, folder), stage.output, overwrite)
-    started = time.monotonic()
+def _todo(stage: Stage, outdated: list[Stage], folder: RunFolder) -> str:
+    if stage in outdated:
+        return "run"
+    return "finished" if folder.attempts[stage.name].grades == stage.grades else "regrade"
+
+
+def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: bool, regrading: bool) -> float:
+    """A stage that is regraded keeps its output and its attempt, so the stages that read only its responses stay."""
+    if not regrading:
+        folder.begin(stage.name, folder.key(stage.inputs, stage.after), stage.output, overwrite)
+    attempt, started = folder.attempts[stage.name], time.monotonic()
     try:
-        peak, attempt.work_seconds = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
+        peak, work_seconds = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
     except SupertokError as error:
         raise SupertokError(f"Stage {stage.name} failed, and earlier stages are kept. {error}") from None
-    attempt.seconds, attempt.peak_memory_mb = round(time.monotonic() - started, 1), peak >> 20
-    attempt.finished = True
+    seconds = round(time.monotonic() - started, 1)
+    if not regrading:
+        attempt.seconds, attempt.peak_memory_mb, attempt.work_seconds = seconds, peak >> 20, work_seconds
+    attempt.finished, attempt.grades = True, stage.grades
     folder.save()
-    return attempt.seconds
+    return seconds
 
 
 def make_job(recipe: DictConfig, folder: Path) -> Job:
     return Job(deepcopy(recipe), folder).with_testbed()
 
 
-def stage_key(stage: Stage, folder: RunFolder) -> str:
-    return digest([stage.inputs, [folder.attempts[name].id for name in stage.after if name in folder.attempts]])
-
-
 def _outdated(stages: list[Stage], folder: RunFolder) -> list[Stage]:
     outdated: list[Stage] = []
     for stage in stages:
         follows_one = any(earlier.name in stage.after for earlier in outdated)
-        if follows_one or not folder.is_finished(stage.name, stage_key(stage, folder), stage.output):
+        if follows_one or not folder.is_finished(stage.name, folder.key(stage.inputs, stage.after), stage.output):
             outdated.append(stage)
     return outdated
 

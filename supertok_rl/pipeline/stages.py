@@ -1,26 +1,18 @@
-"""The stages of a run in order, and exactly what each depends on."""
+"""The stages of a run in order. The schema says which settings change each kind of result."""
 
-import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from supertok_rl.hosts.verl.settings import data_files, flat
+from supertok_rl.config.setting import Result
+from supertok_rl.hosts.verl.folder import training_settings
+from supertok_rl.hosts.verl.settings import data_files
 from supertok_rl.pipeline import work
-from supertok_rl.pipeline.fingerprint import contents
 from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.runs.identity import digest, file_identity, model_identity, settings_behind
 from supertok_rl.traces.paths import find_files
-
-# What people change after a crash, to go on from the checkpoint: memory, logging and saving. The model and the
-# problems count by their contents, not by their paths.
-_NO_EFFECT_ON_TRAINING = re.compile(
-    r"^(supertok|ray_kwargs|transfer_queue|global_profiler)\.|^data\.(train|val)_files$|^actor_rollout_ref\.model\.path$"
-    r"|^trainer\.(logger|project_name|experiment_name|save_freq|test_freq|val_before_train|max_\w+_to_keep)$"
-    r"|micro_batch_size|max_token_len|gpu_memory_utilization|_offload$|num_workers$|gradient_checkpointing$"
-    r"|attn_implementation$"
-)
 
 
 @dataclass(frozen=True)
@@ -30,66 +22,43 @@ class Stage:
     work: Callable[[Job, Path], None]
     after: tuple[str, ...]  # the stages whose outputs it reads
     inputs: Any  # the settings and the outside files that decide its result
+    grades: str = ""  # for a stage that samples, a digest of what decides only the grades of its responses
 
 
 def plan(job: Job) -> list[Stage]:
     config, run = job.config, job.config.run
-    made_here = run.synthetic
-    model = None if made_here else contents(job.base_model)
-    train_files = None if made_here else _files(data_files(job.recipe, TRAIN_KEY))
-    val_files = None if made_here else _files(data_files(job.recipe, VAL_KEY))
-    cues = config.moves.cues and contents(config.moves.cues)
-
-    where_set = [*(config.moves.thinking_tags or ()), *filter(None, [config.chat])]
-
-    # Every stage takes the seed, reads files by the `traces` settings, and uses the base model or its tokenizer.
-    common = config.seed, config.traces, config.moves.prompt_opens_thinking, model, *where_set
-    grading = config.reward.verifier, config.reward.pass_mark, config.reward.unfinished
-    sampling = _but(config.generate, "samples", "early_stop", "batch_size", "gpus", "tensor_parallel", "gpu_memory")
-    stopping = (config.stopping, config.moves, cues) if config.generate.early_stop else None
-    evaluation = sampling, stopping, grading, val_files, run.eval_problems, run.eval_samples
-    fine_tuning = _but(config.sft, "control", "save_steps", "gradient_checkpointing")
+    behind = partial(settings_behind, replace(config, sft=replace(config.sft, control=False)))  # a run does both
+    model = train_files = val_files = None
+    if not run.synthetic:
+        model = model_identity(job.base_model)
+        train_files, val_files = (_files(data_files(job.recipe, key)) for key in (TRAIN_KEY, VAL_KEY))
     given_traces = _files(run.traces) if run.traces else None
 
-    def stage(name: str, output: str, does: Callable[[Job, Path], None], after: str, *inputs: Any) -> Stage:
-        return Stage(name, output, does, tuple(after.split()), (common, inputs))
-
+    grades = digest(behind(Result.GRADES))
+    stops = Result.STOPS if config.generate.early_stop else Result.NONE
+    traces = behind(Result.TRACES | Result.RESPONSES), model, train_files
+    fine_tuning = behind(Result.SFT), model, given_traces, config.sft.only_correct and not run.traces and grades
+    gate = behind(Result.GATE | Result.RESPONSES | Result.GRADES), train_files
+    training = training_settings(job.recipe, config), train_files
+    evaluation = behind(Result.EVALUATION | Result.RESPONSES | stops), model, val_files
+    report = behind(Result.REPORT | Result.SCORES | Result.GRADES | Result.STOPS)
     stages = [
-        Stage("testbed", "testbed", work.build_testbed, (), (config.seed, run.synthetic_steps)),
-        stage(
-            *("traces", "traces.jsonl", work.sample_traces, "testbed"),
-            *(sampling, config.generate.samples, grading, train_files, run.trace_problems),
-        ),
-        stage("mine", "vocab", work.mine_table, "traces", given_traces, _but(config.mining, "workers"), cues),
-        stage("extend", "extended", work.extend_model, "mine", config.extend, config.sft.held_out),
-        stage("sft", "sft", work.teach, "extend", fine_tuning),
-        stage("control", "control", work.teach_control, "traces", given_traces, fine_tuning),
-        stage("gate", "gate.json", work.check_gate, "sft control", config.gate, sampling, grading, train_files),
-        stage("train", "train", work.train_policy, "sft", _training(job), cues, train_files),
-        stage("eval-before", "eval/before.jsonl", partial(work.evaluate, None), "testbed", evaluation),
-        stage("eval-sft", "eval/sft.jsonl", partial(work.evaluate, "sft"), "sft", evaluation),
-        stage("eval-after", "eval/after.jsonl", partial(work.evaluate, "train/model"), "train", evaluation),
-        stage(
-            *("report", "report.html", work.write_page, "gate eval-before eval-sft eval-after"),
-            *(config.analysis, config.moves, config.reward, config.stopping),
-        ),
+        Stage("testbed", "testbed", work.build_testbed, (), behind(Result.TESTBED)),
+        Stage("traces", "traces.jsonl", work.sample_traces, ("testbed",), traces, grades),
+        Stage("mine", "vocab", work.mine_table, ("traces",), (behind(Result.TABLE), model, given_traces)),
+        Stage("extend", "extended", work.extend_model, ("mine",), behind(Result.EXTENSION)),
+        Stage("sft", "sft", work.teach, ("extend",), fine_tuning),
+        Stage("control", "control", work.teach_control, ("traces",), fine_tuning),
+        Stage("gate", "gate.json", work.check_gate, ("sft", "control"), gate),
+        Stage("train", "train", work.train_policy, ("sft",), training),
+        Stage("eval-before", "eval/before.jsonl", partial(work.evaluate, None), ("testbed",), evaluation, grades),
+        Stage("eval-sft", "eval/sft.jsonl", partial(work.evaluate, "sft"), ("sft",), evaluation, grades),
+        Stage("eval-after", "eval/after.jsonl", partial(work.evaluate, "train/model"), ("train",), evaluation, grades),
+        Stage("report", "report.html", work.write_page, ("gate", "eval-before", "eval-sft", "eval-after"), report),
     ]
-    unused = {"testbed": not made_here, "traces": bool(run.traces)}
+    unused = {"testbed": not run.synthetic, "traces": bool(run.traces)}
     return [stage for stage in stages if not unused.get(stage.name)]
 
 
-def _files(paths: list[str]) -> list[Any]:
-    return [contents(file.path) for file in find_files(paths)]
-
-
-def _but(section: Any, *left_out: str) -> dict[str, Any]:
-    """A section without the settings that change only how fast the result comes."""
-    return {key: value for key, value in asdict(section).items() if key not in left_out}
-
-
-def _training(job: Job) -> Any:
-    """verl's settings, and those of ours that it reads."""
-    config = job.config
-    theirs = {key: value for key, value in flat(job.recipe).items() if not _NO_EFFECT_ON_TRAINING.search(key)}
-    reward = _but(config.reward, "grader_workers")
-    return theirs, reward, config.moves, config.stopping, config.train.vocab, config.train.group_reward
+def _files(paths: list[str]) -> list[str]:
+    return [file_identity(file.path) for file in find_files(paths)]

@@ -14,6 +14,7 @@ from supertok_rl.hosts.verl.recipe import RECIPES
 from supertok_rl.hosts.verl.settings import put
 from supertok_rl.pipeline.folder import CONFIG
 from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.traces.record import Problem
 
 if TYPE_CHECKING:
     from supertok_rl.pipeline.gate import GateResult
@@ -26,10 +27,17 @@ def build_testbed(job: Job, out: Path) -> None:
 
 
 def sample_traces(job: Job, out: Path) -> None:
-    from supertok_rl.sampling.generate import generate
-
     whole = replace(job.config, generate=replace(job.config.generate, early_stop=False))
-    generate(job.base_model, job.problems(TRAIN_KEY, job.config.run.trace_problems), out, whole, overwrite=True)
+    _sample(job.base_model, job.problems(TRAIN_KEY, job.config.run.trace_problems), out, whole)
+
+
+def _sample(model: str | Path, problems: list[Problem], out: Path, config: Config) -> None:
+    from supertok_rl.sampling.generate import generate, regrade
+
+    if out.exists():  # this attempt's responses, since any other attempt's output has been set aside
+        regrade(model, problems, out, config)
+    else:
+        generate(model, problems, out, config)
 
 
 def mine_table(job: Job, out: Path) -> None:
@@ -104,11 +112,9 @@ def evaluation_settings(config: Config) -> Config:
 
 def evaluate(model: str | None, job: Job, out: Path) -> None:
     """`model` is a folder of the run, or None for the base model."""
-    from supertok_rl.sampling.generate import generate
-
     problems = job.problems(VAL_KEY, job.config.run.eval_problems)
     source = job.base_model if model is None else job.folder / model
-    generate(source, problems, out, evaluation_settings(job.config), overwrite=True)
+    _sample(source, problems, out, evaluation_settings(job.config))
 
 
 def write_page(job: Job, out: Path) -> None:

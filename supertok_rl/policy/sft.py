@@ -13,7 +13,7 @@ import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
-from supertok_rl.policy.checkpoints import Checkpoints, run_identity
+from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, training_traces
 from supertok_rl.policy.model import (
@@ -70,11 +70,9 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
     network = starting_model()
     check_weights(network)
     layout = f"{arguments.world_size} {os.environ.get('ACCELERATE_USE_FSDP')} {arguments.bf16}"
-    checkpoints = Checkpoints(out.resolve(), run_identity(network, examples, config, layout))
-    if arguments.should_save and (others := checkpoints.of_other_runs()):
-        say(
-            f"Not resuming {others[0]}: its settings, traces, model or processes differ. Delete it if it is not needed."
-        )
+    checkpoints = Checkpoints(out.resolve(), source, network, examples, config, layout)
+    if arguments.should_save:
+        checkpoints.mention_others()
     student = Student(network, table, config.sft)
     trained: dict[str, Any] = {}
     record: dict[str, Any] = {"steps": 0}

@@ -74,7 +74,7 @@ def train(
     recompute = student.settings.gradient_checkpointing
     if recompute or (recompute is None and (torch.cuda.is_available() or max(map(len, examples)) > _LONG_TRACE)):
         student.model.gradient_checkpointing_enable({"use_reentrant": False})
-    arguments.output_dir = str(checkpoints.folder)
+    arguments.output_dir = str(checkpoints.path)
     usual_tokens = arguments.train_batch_size * fmean(example.response_length for example in examples)
     collate = partial(_collate, usual_tokens=usual_tokens)
     trainer = _Trainer(student, arguments, collate, examples)

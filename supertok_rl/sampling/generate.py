@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,14 @@ import orjson
 import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.config.setting import Result
 from supertok_rl.errors import InputError
 from supertok_rl.grading.grader import Grader
 from supertok_rl.policy.model import context_length, load_settings
 from supertok_rl.progress import say, track
-from supertok_rl.runs.atomic import PathLike, write_jsonl
+from supertok_rl.runs import released
+from supertok_rl.runs.atomic import PathLike, json_line
+from supertok_rl.runs.identity import digest, model_identity, settings_behind
 from supertok_rl.runs.kinds import SAMPLES
 from supertok_rl.runs.results import check_destination, writing
 from supertok_rl.sampling.journal import Journal
@@ -25,10 +28,9 @@ from supertok_rl.traces.record import Problem, Trace, file_of
 from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
+Row = dict[str, Any]
+
 _GRADED_AT_ONCE = 256
-_MODEL_FILES = (".json", ".jinja", ".safetensors", ".bin")
-# These change how fast responses come, not how they are distributed, so a run may resume under other values.
-_SCHEDULING_KEYS = ("samples", "max_prompt_tokens", "engine", "batch_size", "gpus", "tensor_parallel", "gpu_memory")
 
 
 def generate(
@@ -50,15 +52,32 @@ def generate(
     if config.reward.verifier:
         grader.start()  # a verifier that cannot be loaded should fail before the sampling, not after it
 
-    with Journal(out, _fingerprint(model, model_settings, config)) as journal, writing(out, SAMPLES, overwrite) as file:
+    # Grading comes later, so its settings are not in the key.
+    results = Result.RESPONSES | (Result.STOPS if config.generate.early_stop else Result.NONE)
+    revision = model_settings._commit_hash
+    key = digest([model_identity(model), revision, settings_behind(config, results)])
+    released_key = partial(released.journal_key, model, revision, config)
+    with Journal(out, key, released_key) as journal, writing(out, SAMPLES, overwrite) as file:
         missing = [job for _, job in jobs if job.seed not in journal]
         if len(missing) < len(jobs):
             say(f"Resuming: {len(jobs) - len(missing):,} of {len(jobs):,} responses are sampled already.")
         for job, rollout in track(_sample(model, missing, config, address), "Sampling", len(missing)):
             journal.add(job.seed, rollout)
-        writer = _RowWriter(model, tokenizer, grader, config, Counter())
-        write_jsonl(file, writer.rows(jobs, journal))
-    say(f"Wrote {out}: {writer.summary()}")
+        rows = (_row(problem, journal.read(job.seed), tokenizer, model, config.seed) for problem, job in jobs)
+        summary = _write_graded(file, rows, jobs, tokenizer, grader)
+    say(f"Wrote {out}: {summary}")
+
+
+def regrade(model: PathLike, problems: Sequence[Problem], out: Path, config: Config) -> None:
+    """Grade again what `generate` wrote to `out` from the same model, problems and sampling settings."""
+    tokenizer = load_tokenizer(model, config.chat)
+    jobs = _plan(problems, tokenizer, load_settings(str(model)), config)
+    with writing(out, SAMPLES, overwrite=True) as file, out.open("rb") as lines:
+        try:
+            summary = _write_graded(file, map(orjson.loads, lines), jobs, tokenizer, Grader(config))
+        except (orjson.JSONDecodeError, LookupError):
+            raise InputError(f"{out} is not as it was written. Restore it, or delete it to sample again.") from None
+    say(f"Graded {out} again: {summary}")
 
 
 def _check_destination(out: Path, overwrite: bool, problems: Sequence[Problem]) -> None:
@@ -86,34 +105,15 @@ def _plan(
             raise InputError(
                 f"{tokenizer.name} has a tokenizer with ids beyond the model's {rows:,}. Put back its own."
             )
-        name = _digest([config.seed, problem.problem_id, problem.messages])
+        name = _seed([config.seed, problem.problem_id, problem.messages])
         for _ in range(config.generate.samples):
             planned[name] += 1  # a problem that is listed twice gets further samples, not the same ones
-            jobs.append((problem, Job(_digest([name, planned[name]]), prompt_ids)))
+            jobs.append((problem, Job(_seed([name, planned[name]]), prompt_ids)))
     return jobs
 
 
-def _digest(value: Any) -> int:
+def _seed(value: Any) -> int:
     return int.from_bytes(blake2b(orjson.dumps(value, default=str), digest_size=8).digest(), "big") >> 1
-
-
-def _fingerprint(model: str, model_settings: Any, config: Config) -> str:
-    """Everything besides its job that decides a response. Grading comes later, so its settings are not in it."""
-    files = [file for file in sorted(Path(model).glob("*")) if file.suffix in _MODEL_FILES]
-    sampling = {key: value for key, value in asdict(config.generate).items() if key not in _SCHEDULING_KEYS}
-    stopping = None
-    if config.generate.early_stop:
-        stopping = (
-            config.stopping,
-            config.moves.prompt_opens_thinking,
-            config.moves.cues,
-            *(config.moves.thinking_tags or ()),
-        )
-        files += [Path(config.moves.cues)] if config.moves.cues and Path(config.moves.cues).is_file() else []
-    versions = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    source = Path(model).resolve() if Path(model).is_dir() else (model, model_settings._commit_hash)
-    chat = [config.chat] if config.chat else []
-    return f"{_digest([source, versions, sampling, stopping, *chat]):016x}"
 
 
 def _sample(model: str, jobs: list[Job], config: Config, address: str | None) -> Iterator[tuple[Job, Rollout]]:
@@ -125,70 +125,64 @@ def _sample(model: str, jobs: list[Job], config: Config, address: str | None) ->
     return spread(model, jobs, config, address)
 
 
-@dataclass(frozen=True, slots=True)
-class _RowWriter:
-    model: str
-    tokenizer: BaseTokenizer
-    grader: Grader
-    config: Config
-    tally: Counter[str]
+def _row(problem: Problem, rollout: Rollout, tokenizer: BaseTokenizer, model: str, seed: int) -> Row:
+    # The end-of-sequence id is a decoding step, so it stays among the ids, but it is no part of the text.
+    ends_unwritten = rollout.finished and rollout.ids[-1] in tokenizer.special_ids
+    row = Trace(
+        response=tokenizer.decode(rollout.ids[:-1] if ends_unwritten else rollout.ids),
+        prompt=problem.prompt,
+        messages=problem.messages if len(problem.messages) > 1 else None,
+        problem_id=problem.problem_id,
+        ground_truth=problem.ground_truth,
+        truncated=not rollout.finished,
+        token_ids=rollout.ids,
+        logprobs=rollout.logprobs,
+        benchmark=problem.benchmark,
+        model=model,
+        seed=seed,
+        stopped=rollout.stopped,
+    ).to_row()
+    if stop := rollout.stop:
+        offset, forced = len(tokenizer.decode(rollout.ids[: stop.at])), rollout.mask.count(0)
+        row["early_stop"] = {"stop_at": offset, "reason": stop.reason, "tokens": stop.at, "forced": forced}
+    return row
 
-    def rows(self, jobs: list[tuple[Problem, Job]], journal: Journal) -> Iterator[dict[str, Any]]:
+
+def _write_graded(
+    file: Path, rows: Iterator[Row], jobs: list[tuple[Problem, Job]], tokenizer: BaseTokenizer, grader: Grader
+) -> str:
+    """Write each job's row with its grade, and return a summary."""
+    tally: Counter[str] = Counter()
+    with file.open("wb") as opened:
         for start in track(range(0, len(jobs), _GRADED_AT_ONCE), "Grading batches"):
-            batch = [(problem, job, journal.read(job.seed)) for problem, job in jobs[start : start + _GRADED_AT_ONCE]]
-            traces = [self._trace(problem, rollout) for problem, _, rollout in batch]
+            batch = [(problem, job, next(rows, {})) for problem, job in jobs[start : start + _GRADED_AT_ONCE]]
+            if any(row["problem_id"] != problem.problem_id for problem, _, row in batch):
+                raise LookupError("a row is of another problem")
             pending = [
-                self.grader.begin(
-                    trace.response,
+                grader.begin(
+                    row["response"],
                     problem.ground_truth,
                     prompt=problem.prompt,
-                    opened=prompt_opening(job.prompt_ids, self.tokenizer, self.config.moves),
-                    truncated=trace.truncated,
+                    opened=prompt_opening(job.prompt_ids, tokenizer, grader.config.moves),
+                    truncated=row["truncated"],
                     data_source=problem.benchmark,
                     extra_info=problem.extra_info,
                 )
-                for trace, (problem, job, _) in zip(traces, batch, strict=True)
+                for problem, job, row in batch
             ]
-            for trace, verdict, (_, _, rollout) in zip(traces, self.grader.settle(pending), batch, strict=True):
-                yield self._row(replace(trace, correct=verdict.correct), rollout)
-
-    def summary(self) -> str:
-        count = self.tally["responses"]
-        kinds = ", ".join(f"{self.tally[kind]:,} {kind}" for kind in ("correct", "ungraded", "truncated", "stopped"))
-        shadow = f" {self.tally['shadowed']:,} would have been stopped." if self.tally["shadowed"] else ""
-        return f"{count:,} responses of {self.tally['tokens'] / count:,.0f} tokens on average; {kinds}.{shadow}"
-
-    def _trace(self, problem: Problem, rollout: Rollout) -> Trace:
-        # The end-of-sequence id is a decoding step, so it stays among the ids, but it is no part of the text.
-        ends_unwritten = rollout.finished and rollout.ids[-1] in self.tokenizer.special_ids
-        return Trace(
-            response=self.tokenizer.decode(rollout.ids[:-1] if ends_unwritten else rollout.ids),
-            prompt=problem.prompt,
-            messages=problem.messages if len(problem.messages) > 1 else None,
-            problem_id=problem.problem_id,
-            ground_truth=problem.ground_truth,
-            truncated=not rollout.finished,
-            token_ids=rollout.ids,
-            logprobs=rollout.logprobs,
-            benchmark=problem.benchmark,
-            model=self.model,
-            seed=self.config.seed,
-            stopped=rollout.stopped,
-        )
-
-    def _row(self, trace: Trace, rollout: Rollout) -> dict[str, Any]:
-        self.tally.update(
-            responses=1,
-            tokens=len(rollout.ids),
-            correct=int(trace.correct is True),
-            ungraded=int(trace.correct is None),
-            truncated=int(not rollout.finished),
-            stopped=int(rollout.stopped),
-            shadowed=int(rollout.stop is not None and not rollout.stopped),
-        )
-        row = trace.to_row()
-        if stop := rollout.stop:
-            offset = len(self.tokenizer.decode(rollout.ids[: stop.at]))
-            forced = rollout.mask.count(0)
-            row["early_stop"] = {"stop_at": offset, "reason": stop.reason, "tokens": stop.at, "forced": forced}
-        return row
+            for (_, _, row), verdict in zip(batch, grader.settle(pending), strict=True):
+                row["correct"] = verdict.correct
+                opened.write(json_line({key: value for key, value in row.items() if value is not None}))
+                tally.update(
+                    tokens=len(row["token_ids"]),
+                    correct=int(verdict.correct is True),
+                    ungraded=int(verdict.correct is None),
+                    truncated=int(row["truncated"]),
+                    stopped=int(row["stopped"]),
+                    shadowed=int("early_stop" in row and not row["stopped"]),
+                )
+    if next(rows, None) is not None:
+        raise LookupError("there are more rows than jobs")
+    kinds = ", ".join(f"{tally[kind]:,} {kind}" for kind in ("correct", "ungraded", "truncated", "stopped"))
+    shadow = f" {tally['shadowed']:,} would have been stopped." if tally["shadowed"] else ""
+    return f"{len(jobs):,} responses of {tally['tokens'] / len(jobs):,.0f} tokens on average; {kinds}.{shadow}"

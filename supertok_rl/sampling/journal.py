@@ -1,36 +1,34 @@
 """The responses that `generate` has sampled so far, kept so that a killed run goes on where it was."""
 
 import os
-from glob import escape
+from collections.abc import Callable
 from pathlib import Path
 
 import orjson
 
-from supertok_rl.progress import say
 from supertok_rl.runs.atomic import json_line, open_locked
+from supertok_rl.runs.resuming import Unfinished
 from supertok_rl.sampling.loop import Rollout, Stop
 
 
 class Journal:
     """An append-only file beside `out`, named after the settings, so that other settings never read it."""
 
-    def __init__(self, out: Path, fingerprint: str) -> None:
-        self._path = out.with_name(f".{out.name}.{fingerprint}.journal")
-        self._pattern = f".{escape(out.name)}.{'?' * len(fingerprint)}.journal"
-        self._file = open_locked(self._path, out)
+    def __init__(self, out: Path, key: str, released_key: Callable[[], str]) -> None:
+        self._work = Unfinished(out.parent, f".{out.name}.", ".journal", key, released_key)
+        self._work.mention_others()
+        self._file = open_locked(self._work.path, out)
         self._offsets = self._index()
-        if not self._offsets and len(list(out.parent.glob(self._pattern))) > 1:
-            say(f"An unfinished run for {out} had another model or other settings, so this one starts afresh.")
 
     def __enter__(self) -> "Journal":
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure is None:
-            for journal in self._path.parent.glob(self._pattern):
+            for journal in (self._work.path, *self._work.others):
                 journal.unlink(missing_ok=True)
         elif not self._offsets:
-            self._path.unlink(missing_ok=True)
+            self._work.path.unlink(missing_ok=True)
         self._file.close()
 
     def __contains__(self, seed: int) -> bool:

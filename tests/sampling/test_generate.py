@@ -130,8 +130,8 @@ def test_nothing_sampled_under_other_settings_is_kept(generate, sampled, model, 
 
 
 def test_two_runs_cannot_share_a_journal(tmp_path):
-    with Journal(tmp_path / "out.jsonl", "ab"), pytest.raises(InputError, match="Another run is writing"):
-        Journal(tmp_path / "out.jsonl", "ab")
+    with Journal(tmp_path / "out.jsonl", "ab", str), pytest.raises(InputError, match="Another run is writing"):
+        Journal(tmp_path / "out.jsonl", "ab", str)
 
 
 def test_a_response_ends_with_the_models_context(generate, model):

@@ -1,23 +1,54 @@
 """The folder of one training run: its checkpoints, metrics and exported model."""
 
 import os
+import re
 import shutil
 import zipfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import orjson
+from omegaconf import DictConfig, OmegaConf
 
+from supertok_rl.config import Config
+from supertok_rl.config.setting import Result
 from supertok_rl.errors import InputError
-from supertok_rl.runs.atomic import open_locked, remove, write_json, write_jsonl, write_text
+from supertok_rl.hosts.verl.settings import flat, get, has_own_function, our_settings, put
+from supertok_rl.runs.atomic import remove, write_json, write_jsonl, write_text
+from supertok_rl.runs.identity import function_identity, settings_behind
 from supertok_rl.runs.kinds import TRAINED_MODEL, TRAINING
 from supertok_rl.runs.results import refuse_inputs, refuse_other_work, writing
+from supertok_rl.runs.resuming import holding, read_record
 from supertok_rl.vocab.sources import PROCESSOR_FILES, copy_model_files
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
+FORMAT = 2
 _STEP_PREFIX = "global_step_"
+_FUNCTION = "reward.custom_reward_function"
+# What people change after a crash, to go on from the checkpoint: memory, logging and saving. The model and the
+# problems count by their contents, not by their paths.
+_NO_EFFECT_ON_TRAINING = re.compile(
+    r"^(supertok|ray_kwargs|transfer_queue|global_profiler)\.|^data\.(train|val)_files$|^actor_rollout_ref\.model\.path$"
+    r"|^trainer\.(logger|project_name|experiment_name|save_freq|test_freq|val_before_train|max_\w+_to_keep)$"
+    r"|micro_batch_size|max_token_len|gpu_memory_utilization|_offload$|num_workers$|gradient_checkpointing$"
+    r"|attn_implementation$"
+)
+
+
+def training_settings(recipe: DictConfig, config: Config) -> dict[str, Any]:
+    """verl's settings and ours that change what is trained, by their keys in a recipe."""
+    theirs = {
+        key: get(recipe, key) if "${supertok." in str(value) else value
+        for key, value in flat(recipe).items()
+        if not _NO_EFFECT_ON_TRAINING.search(key)
+    }
+    if has_own_function(recipe):
+        place = get(recipe, f"{_FUNCTION}.path").removeprefix("file://").removeprefix("pkg://")
+        theirs[f"{_FUNCTION}.path"] = function_identity(f"{place}:")
+    ours = settings_behind(config, Result.TRAINING | Result.SCORES | Result.GRADES | Result.STOPS)
+    return theirs | {f"supertok.{key}": value for key, value in ours.items()}
 
 
 def model_in(checkpoints: Path, step: int) -> Path:
@@ -38,9 +69,8 @@ class TrainFolder:
         # verl's file logger empties its file at every start, so each attempt's rows are gathered from here.
         self.fresh_metrics = path / ".metrics.attempt.jsonl"
 
-    def hold(self) -> BinaryIO:
-        """Keep other runs out while the file that this returns is open."""
-        return open_locked(self.path / ".train.lock", self.path)
+    def hold(self) -> AbstractContextManager[int]:
+        return holding(self.path / ".train.lock")
 
     def refuse_inputs_within(self, inputs: Iterable[str | None]) -> None:
         """A run rewrites its outputs, and `clear` deletes them."""
@@ -57,21 +87,14 @@ class TrainFolder:
             remove(entry)
         remove(self.data)
 
-    def read_record(self) -> dict[str, Any] | None:
-        if not self.record.exists():
-            if taken := [entry.name for entry in self._outputs if entry.exists()]:
-                raise InputError(
-                    f"{self.path} holds {taken[0]} but no {self.record.name}, so it is not a run of `supertok train`. "
-                    "Choose another --out."
-                )
-            return None
-        try:
-            record = orjson.loads(self.record.read_bytes())
-            if not isinstance(record, dict) or not record.keys() >= {"model", "problems", "settings"}:
-                raise ValueError("`supertok train` did not write it")
-            return record
-        except ValueError as error:
-            raise InputError(f"Cannot read {self.record} ({error}). Restore it, or choose another --out.") from None
+    def read_record(self) -> dict[str, Any]:
+        record = read_record(self.record, "train", ("model", "problems", "settings"), self._outputs)
+        if record and "format" not in record:  # the first format kept every setting, as it was written
+            recipe = OmegaConf.create()
+            for key, value in record["settings"].items():
+                put(recipe, key, value)
+            record["settings"] = training_settings(recipe, our_settings(recipe))
+        return record
 
     @property
     def _tracker(self) -> Path:

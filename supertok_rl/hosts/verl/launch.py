@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 from contextlib import suppress
 from copy import deepcopy
 from hashlib import blake2b
@@ -16,15 +15,16 @@ from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, InputError, SupertokError, require_extra
 from supertok_rl.hosts.verl import capacity, checks, names, settings
-from supertok_rl.hosts.verl.folder import TrainFolder
+from supertok_rl.hosts.verl.folder import FORMAT, TrainFolder, training_settings
 from supertok_rl.hosts.verl.problems import Part, training_data
 from supertok_rl.hosts.verl.schedule import Schedule, check_disk, count_parameters
 from supertok_rl.hosts.verl.settings import get, put
 from supertok_rl.progress import Throttle, say
 from supertok_rl.reward.metrics import METRIC_PREFIX
-from supertok_rl.runs.atomic import PathLike, remove, remove_partials, write_json, write_text
+from supertok_rl.runs.atomic import PathLike, remove, write_json, write_text
+from supertok_rl.runs.identity import digest, weights_identity
 from supertok_rl.runs.local_ray import cluster_address
-from supertok_rl.runs.processes import end_session
+from supertok_rl.runs.processes import session
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
@@ -33,7 +33,6 @@ _ERROR_LINE = re.compile(
     r"^(?:\S*\(.*?pid=.*?\)\S* )?([\w.]*(?:Error|Exception): .*)", re.MULTILINE
 )  # after Ray's prefix
 _NEVER = 10**9
-_SAMPLES_OF_WEIGHTS = 256
 _CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
 
 
@@ -56,21 +55,21 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
     if settings.rollout_engine(recipe) == "vllm" and cluster_address() is None:
         require_extra("gpu")
     record = {
-        "model": _model_digest(get(recipe, "actor_rollout_ref.model.path")),
+        "format": FORMAT,
+        "model": weights_identity(get(recipe, "actor_rollout_ref.model.path")),
         "problems": _problems_digest(training),
-        "settings": settings.flat(recipe),
+        "settings": training_settings(recipe, settings.our_settings(recipe)),
     }
     with folder.hold() as lock:
-        remove_partials(folder.path)
         earlier = folder.read_record()
         if overwrite:
             folder.clear()
         step = folder.settle_checkpoints()
         if folder.model.exists():
-            if earlier != record:
+            if changed := _changes(earlier, record):
                 raise InputError(
-                    f"{folder.model} already exists, from other settings. Choose another --out, pass --overwrite to "
-                    "start again, or move that folder away to train on from the last checkpoint."
+                    f"{folder.model} already exists, with another {', '.join(changed)}. Choose another --out, pass "
+                    "--overwrite to start again, or move that folder away to train on from the last checkpoint."
                 )
             say(f"{folder.model} is already trained.")
             return folder.model
@@ -87,7 +86,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
         _batch_on_cpu(recipe, training + validation)
         write_text(folder.config, OmegaConf.to_yaml(recipe))
         say(f"Training on the {'CPU' if settings.runs_on_cpu(recipe) else 'GPUs'}. verl's log is {folder.log}")
-        _run_verl(folder, lock.fileno(), get(recipe, "trainer.total_training_steps"))
+        _run_verl(folder, lock, get(recipe, "trainer.total_training_steps"))
 
         step, rows = folder.settle_checkpoints(), folder.gather_metrics()
         if not step or (rows and rows[-1]["step"] > step):
@@ -114,13 +113,18 @@ def check(recipe: DictConfig, on_cluster: bool = False) -> tuple[list[Part], lis
     return training, validation
 
 
+def _changes(*records: dict[str, Any]) -> list[str]:
+    before, now = ({"model": one["model"], "problems": one["problems"], **one["settings"]} for one in records)
+    return [key for key in before | now if digest(before.get(key)) != digest(now.get(key))]
+
+
 def _check_resume(folder: TrainFolder, step: int, earlier: dict[str, Any], record: dict[str, Any]) -> None:
     for name, other in (("model", "another model"), ("problems", "other problems")):
         if earlier.get(name) != record[name]:
             raise InputError(
                 f"The checkpoints in {folder.path} were trained on {other}. Choose another --out, or pass --overwrite."
             )
-    changed = [key for key, value in record["settings"].items() if earlier["settings"].get(key) != value]
+    changed = _changes(earlier, record)
     say(f"Resuming from step {step}" + (f", with these settings changed: {', '.join(changed)}." if changed else "."))
 
 
@@ -199,19 +203,10 @@ def _batch_on_cpu(recipe: DictConfig, parts: list[Part]) -> None:
 def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:
     with TemporaryDirectory(prefix="supertok-ray-") as scratch, folder.log.open("ab") as log:
         log_start = log.tell()
-        driver = subprocess.Popen(
-            [sys.executable, "-u", "-m", f"{__package__}.driver", folder.config, scratch],
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock],  # so that a rerun cannot start while this one is still dying
-            start_new_session=True,
-        )
         try:
-            _show_progress(driver, folder, total_steps)
+            with session(["-u", "-m", f"{__package__}.driver", folder.config, scratch], [lock], log) as driver:
+                _show_progress(driver, folder, total_steps)
         finally:
-            end_session(driver.pid)
-            driver.communicate()
             folder.gather_metrics()
     if driver.returncode:
         raise TrainingFailed(
@@ -253,21 +248,9 @@ def _errors_in(log: Path, start: int) -> str:
     return "\nthen: ".join(error[:1000] for error in dict.fromkeys(errors[:1] + errors[-1:]))
 
 
-def _model_digest(model: str) -> str:
-    """Of samples from a folder's weights, since reading them all would take minutes. A hub name stands for itself."""
-    files = sorted(file for kind in ("*.safetensors", "*.bin") for file in Path(model).expanduser().glob(kind))
-    digest = blake2b(digest_size=12)
-    for file in files:
-        with file.open("rb") as weights:
-            for part in range(_SAMPLES_OF_WEIGHTS):
-                weights.seek(file.stat().st_size * part // _SAMPLES_OF_WEIGHTS)
-                digest.update(weights.read(4096))
-    return digest.hexdigest() if files else model
-
-
 def _problems_digest(parts: list[Part]) -> str:
-    digest = blake2b(digest_size=12)
+    hasher = blake2b(digest_size=12)
     for part in parts:
         for batch in part.table.to_batches(4096):
-            digest.update(orjson.dumps(batch.to_pylist(), default=str))
-    return digest.hexdigest()
+            hasher.update(orjson.dumps(batch.to_pylist(), default=str))
+    return hasher.hexdigest()
