@@ -127,6 +127,11 @@ def test_links_lead_somewhere_and_no_snippet_escapes(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
+def test_the_page_of_settings_shows_their_defaults():
+    rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|", (REPO / "docs" / "configuration.md").read_text(), re.MULTILINE)
+    assert len(rows) >= 20 and load_config(overrides=map("=".join, rows)) == Config()
+
+
 def test_the_manual_names_no_removed_setting():
     keys = {key for key, _, _ in Config().walk()}
     sections = "|".join(name for name in vars(Config()) if name != "seed")

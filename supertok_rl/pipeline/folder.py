@@ -27,6 +27,7 @@ class Attempt:
     id: str
     key: str  # a digest of its settings and inputs
     grades: str = ""  # as in its `Stage`
+    has_old_grades: bool = False  # by format 1's grader; they stand until a new report would mix them with others
     finished: bool = False
     seconds: float = 0.0
     peak_memory_mb: int = 0  # of all its processes together

@@ -94,7 +94,8 @@ def _run_stages(
 def _todo(stage: Stage, outdated: list[Stage], folder: RunFolder) -> str:
     if stage in outdated:
         return "run"
-    return "finished" if folder.attempts[stage.name].grades == stage.grades else "regrade"
+    attempt = folder.attempts[stage.name]
+    return "regrade" if attempt.grades != stage.grades or (attempt.has_old_grades and outdated) else "finished"
 
 
 def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: bool, regrading: bool) -> float:
@@ -109,7 +110,7 @@ def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: 
     seconds = round(time.monotonic() - started, 1)
     if not regrading:
         attempt.seconds, attempt.peak_memory_mb, attempt.work_seconds = seconds, peak >> 20, work_seconds
-    attempt.finished, attempt.grades = True, stage.grades
+    attempt.finished, attempt.grades, attempt.has_old_grades = True, stage.grades, False
     folder.save()
     return seconds
 

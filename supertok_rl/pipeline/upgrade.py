@@ -38,8 +38,12 @@ def upgrade(folder: RunFolder, job: Job) -> None:
     drop_removed(stored.supertok, str(folder.path / CONFIG))
     for stage in plan(replace(job, recipe=stored)):
         attempt = folder.attempts.get(stage.name)
+        is_evaluation = stage.name.startswith("eval-")
+        if is_evaluation and job.config.chat:  # it had the model's own prompt, and cannot be compared with a new one
+            continue
         if attempt and attempt.key == digest([inputs[stage.name], folder.ids(stage.after)], size=12):
             attempt.key, attempt.grades = folder.key(stage.inputs, stage.after), stage.grades
+            attempt.has_old_grades = is_evaluation
 
 
 def _inputs_of_format_1(recipe: DictConfig) -> dict[str, Any]:

@@ -48,7 +48,9 @@ def test_a_finished_run_is_finished_before_and_after_its_record_is_rewritten(sup
 def test_moved_inputs_and_a_higher_limit_redo_nothing_but_a_changed_setting_or_file_does(todo):
     Path("model").rename("moved")
     same = ["actor_rollout_ref.model.path=moved", "supertok.generate.max_prompt_tokens=9000"]
-    assert list(todo(*same, "supertok.reward.floor=0.4")) == ["train", "eval-after", "report"]
+    # The new evaluation is graded by today's rules, and so must be those that it is compared with.
+    expected = {"train": "run", "eval-before": "regrade", "eval-sft": "regrade", "eval-after": "run", "report": "run"}
+    assert todo(*same, "supertok.reward.floor=0.4") == expected
     Path("problems.jsonl").write_text(Path("problems.jsonl").read_text().replace("601", "602"))
     assert len(todo(*same)) == 11
 

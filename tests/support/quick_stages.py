@@ -34,7 +34,7 @@ def run_quickly(folder, *arguments):
     """Start `supertok run` on these stages."""
     tests = Path(__file__).parents[1]
     command = [sys.executable, "-m", __name__, "run", "demo", "--out", folder, *arguments]
-    environment = os.environ | {"PYTHONPATH": str(tests)}
+    environment = os.environ | {"PYTHONPATH": f"{tests}{os.pathsep}{tests.parent}"}
     return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
 
