@@ -23,6 +23,9 @@ actor_rollout_ref:
     ppo_mini_batch_size: 8
     ppo_max_token_len_per_gpu: 3072
     optim: {lr: 5.0e-4}
+  rollout:
+    # For so small a model, verl's agent workers would take several times as long as the sampling itself.
+    agent: {agent_loop_manager_class: supertok_rl.hosts.verl.cpu.batched.BatchedRollouts}
 
 trainer:
   experiment_name: demo

@@ -11,6 +11,7 @@ REMOVED: dict[str, tuple[Any, str]] = {
     "extend.depth": (0.8, "Delete it. States are matched after 0.8 of the layers."),
     "extend.batch_size": (3, "Delete it. A step takes 3 snippets."),
     "extend.window": (512, "Delete it. The output rows are fitted on 512 tokens of each trace."),
+    "train.batch_rollouts": (True, "Delete it. Every run but the demo now uses verl's agent workers."),
 }
 
 _CALIBRATION_OPENING = b"# Threshold "

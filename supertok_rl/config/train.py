@@ -18,4 +18,3 @@ class TrainConfig(Section):
     )
     allow: list[str] = setting([], Result.NONE, "Start-up checks to turn into warnings.", choices=WAIVABLE_CHECKS)
     warm_workers: bool = setting(True, Result.NONE, "On a Linux CPU, fork Ray's workers from one that has verl loaded.")
-    batch_rollouts: bool = setting(True, Result.NONE, "On a CPU, run a step's rollouts as one batch, without workers.")

@@ -73,7 +73,6 @@ def together(start, problems, tmp_path_factory):
     folder = tmp_path_factory.mktemp("together")
     every_part = [
         *small(3),
-        "supertok.train.batch_rollouts=false",
         "actor_rollout_ref.actor.use_kl_loss=true",
         "actor_rollout_ref.actor.entropy_coeff=0.01",
         "actor_rollout_ref.model.external_lib=support.verl_probe",

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 import orjson
@@ -10,12 +10,10 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopOutp
 from verl.utils.profiler import simple_timer
 from verl.utils.rollout_trace import rollout_trace_op
 
-from supertok_rl.hosts.verl.names import AGENT_LOOP, CPU, DISCARDED_FIELD, STOP_FIELD, WATCH_ARGUMENT
+from supertok_rl.hosts.verl.names import AGENT_LOOP, DISCARDED_FIELD, STOP_FIELD, STOPPING_SERVERS, WATCH_ARGUMENT
+from supertok_rl.hosts.verl.watching import detector_for
 from supertok_rl.sampling.loop import in_chunks, stream_out
 from supertok_rl.sampling.request import Chunk
-
-if TYPE_CHECKING:
-    from supertok_rl.stopping.detector import Detector
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,6 @@ class _Shared:
     """What all of a worker's rollouts share, since verl builds a new loop for each."""
 
     recipe: Any  # held, so that its id is not used again
-    detector: "Detector"
     settings: str  # ours, as JSON for the server
     context: int
 
@@ -31,14 +28,12 @@ class _Shared:
 _SHARED: dict[int, _Shared] = {}
 
 
-def _shared(recipe: Any, tokenizer: Any) -> _Shared:
+def _shared(recipe: Any) -> _Shared:
     if id(recipe) not in _SHARED:
         from supertok_rl.hosts.verl.settings import our_settings, rollout_context
-        from supertok_rl.stopping.detector import Detector
 
-        ours = our_settings(recipe)
-        as_json = orjson.dumps(asdict(ours)).decode()
-        _SHARED[id(recipe)] = _Shared(recipe, Detector(tokenizer, ours), as_json, rollout_context(recipe))
+        as_json = orjson.dumps(asdict(our_settings(recipe))).decode()
+        _SHARED[id(recipe)] = _Shared(recipe, as_json, rollout_context(recipe))
     return _SHARED[id(recipe)]
 
 
@@ -46,14 +41,14 @@ def _shared(recipe: Any, tokenizer: Any) -> _Shared:
 class EarlyStopLoop(AgentLoopBase):
     """One turn. When the detector fires, the thinking is closed with ids that get no gradient.
 
-    Our vLLM server stops the request as it runs, and this loop finds the same stop again in what comes back. Any other
+    Our servers stop the request as it runs, and this loop finds the same stop again in what comes back. Any other
     server samples to the end, and the response is cut back here.
     """
 
     @rollout_trace_op
     async def run(self, sampling_params: dict[str, Any], priority: int = 0, **row: Any) -> AgentLoopOutput:
-        shared = _shared(self.config, self.tokenizer)
-        detector, engine = shared.detector, self.rollout_config.name
+        shared = _shared(self.config)
+        detector, engine = detector_for(self.tokenizer, shared.settings), self.rollout_config.name
         messages = list(row["raw_prompt"])
         media = await self.process_multi_modal_info(messages)
         if media:
@@ -65,12 +60,10 @@ class EarlyStopLoop(AgentLoopBase):
 
         async def generate(ids: list[int], max_tokens: int, watched: bool = False) -> Chunk:
             params = sampling_params | {"max_tokens": max_tokens}
-            if engine == CPU:
-                params["cache_key"] = request_id
             if engine == "vllm" and self.rollout_config.full_determinism:
                 # verl would give every rollout of a problem the same seed.
                 params["seed"] = self.rollout_config.seed + (int(row.get("session_id", 0)) << 32)
-            if engine == "vllm" and watched:
+            if engine in STOPPING_SERVERS and watched:
                 watch = {"prompt_length": len(prompt_ids), "budget": budget, "settings": shared.settings}
                 params["extra_args"] = {WATCH_ARGUMENT: watch}
             output = await self.server_manager.generate(
@@ -79,15 +72,11 @@ class EarlyStopLoop(AgentLoopBase):
             outputs.append(output)
             return Chunk(output.token_ids, output.log_probs or None)
 
-        # Only the CPU's sampler keeps its cache from one request to the next.
-        in_pieces = engine == CPU and detector.settings.mode == "stop"
-        chunk_tokens, eos_ids = detector.settings.chunk_tokens if in_pieces else budget, detector.tokenizer.eos_ids
-        thinking = in_chunks(partial(generate, watched=True), chunk_tokens, eos_ids)
+        thinking = in_chunks(partial(generate, watched=True), budget, detector.tokenizer.eos_ids)
+        answer = in_chunks(generate, budget, detector.tokenizer.eos_ids)
         metrics: dict[str, Any] = {}
         with simple_timer("generate_sequences", metrics):
-            rollout = await stream_out(
-                thinking, prompt_ids, budget, detector, answer=in_chunks(generate, budget, eos_ids)
-            )
+            rollout = await stream_out(thinking, prompt_ids, budget, detector, answer=answer)
         if not rollout.ids:
             raise RuntimeError(f"The rollout server gave no tokens for a prompt of {len(prompt_ids):,}.")
         if preempted := [output.num_preempted for output in outputs if output.num_preempted is not None]:

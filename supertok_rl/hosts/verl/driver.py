@@ -11,29 +11,11 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from supertok_rl.hosts.verl.settings import get, our_settings, put, runs_on_cpu
+from supertok_rl.hosts.verl.settings import get, put, runs_on_cpu
 from supertok_rl.runs.local_ray import cluster_address, loopback_environment
 from supertok_rl.runs.processes import end_with_launcher
 
 _RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
-# What most of a run's processes import.
-_PRELOAD = (
-    "verl.trainer.main_ppo",
-    "verl.trainer.ppo.v1",
-    "supertok_rl.hosts.verl.shaping",
-    "supertok_rl.hosts.verl.cpu.batched",
-    "supertok_rl.sampling.transformers_engine",
-)
-# No idle workers that verl's runtime env would never match, and no bookkeeping for a dashboard that is off.
-_LEAN_RAY = dict.fromkeys(
-    (
-        "RAY_enable_worker_prestart",
-        "RAY_prestart_worker_first_driver",
-        "RAY_enable_metrics_collection",
-        "RAY_task_events_report_interval_ms",
-    ),
-    "0",
-)
 
 
 def main(config_file: Path, scratch: Path) -> None:
@@ -47,21 +29,14 @@ def main(config_file: Path, scratch: Path) -> None:
 
     with ExitStack() as stack:
         if cluster_address() is None:
-            if runs_on_cpu(recipe) and sys.platform == "linux" and our_settings(recipe).train.warm_workers:
-                os.environ.update(_LEAN_RAY)
-                put(recipe, f"{_RUNTIME_ENV}.py_executable", _warm_workers(scratch))
+            if runs_on_cpu(recipe):
+                from supertok_rl.hosts.verl.cpu.fork_server import warm_workers
+
+                warm_workers(recipe, scratch)
             put(recipe, f"{_RUNTIME_ENV}.env_vars", stack.enter_context(loopback_environment(scratch)) | env_vars)
         from verl.trainer.main_ppo import main as verl_main
 
         verl_main(recipe)
-
-
-def _warm_workers(scratch: Path) -> str:
-    from supertok_rl.hosts.verl.cpu.fork_server import start_fork_server
-
-    with loopback_environment(scratch) as real_home:
-        os.environ.update(real_home)  # libraries settle where their caches are as they are imported
-        return start_fork_server(scratch, _PRELOAD)
 
 
 if __name__ == "__main__":

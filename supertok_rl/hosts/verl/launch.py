@@ -83,7 +83,6 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
 
         _point_at(folder, recipe, training, validation)
         _size_for_this_machine(recipe)
-        _batch_on_cpu(recipe, training + validation)
         write_text(folder.config, OmegaConf.to_yaml(recipe))
         say(f"Training on the {'CPU' if settings.runs_on_cpu(recipe) else 'GPUs'}. verl's log is {folder.log}")
         _run_verl(folder, lock, get(recipe, "trainer.total_training_steps"))
@@ -180,24 +179,6 @@ def _size_for_this_machine(recipe: DictConfig) -> None:
     for key, value in defaults.items():
         if get(recipe, f"ray_kwargs.ray_init.{key}") is None:
             put(recipe, f"ray_kwargs.ray_init.{key}", value)
-
-
-def _batch_on_cpu(recipe: DictConfig, parts: list[Part]) -> None:
-    """Choose `BatchedRollouts` for the runs that it covers."""
-    agent = recipe.actor_rollout_ref.rollout.agent
-    if (
-        settings.rollout_engine(recipe) == names.CPU
-        and settings.our_settings(recipe).train.batch_rollouts
-        and recipe.trainer.nnodes * recipe.trainer.n_gpus_per_node == 1
-        and recipe.trainer.use_v1
-        and recipe.trainer.v1.trainer_mode in ("sync", "supertok_sync")
-        and agent.default_agent_loop in (names.AGENT_LOOP, names.STOCK_AGENT_LOOP)
-        and not agent.get("agent_loop_manager_class")
-        and not recipe.reward.reward_model.enable
-        and all(part.file is None for part in parts)  # verl's own files may name agents, tools or images
-    ):
-        put(agent, "agent_loop_manager_class", f"{__package__}.cpu.batched.BatchedRollouts")
-        recipe.reward.num_workers = 0
 
 
 def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:

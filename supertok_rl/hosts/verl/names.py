@@ -14,7 +14,8 @@ TRAINER_MODES = {f"supertok_{mode}": mode for mode in ("sync", "colocate_async",
 CHOSEN_MODE_KEY = "trainer.v1.supertok_mode"
 
 STOP_FIELD = "supertok_stop"  # in a rollout's extra_fields: what the early-stopping loop did
-WATCH_ARGUMENT = "supertok_watch"  # in a request's extra_args: asks our vLLM server to run the stopping loop
+STOPPING_SERVERS = ("vllm", CPU)  # the rollout engines for which we have a server that runs the stopping loop
+WATCH_ARGUMENT = "supertok_watch"  # in a request's extra_args: asks such a server to run it
 DISCARDED_FIELD = "supertok_discarded"  # in that server's reply: how many ids it sampled past the stop
 SECONDS_FIELD = "shaping_seconds"  # beside a score's fields: the time that billing took
 

@@ -14,7 +14,6 @@ from supertok_rl.errors import SupertokError
 from supertok_rl.hosts.verl import names
 from supertok_rl.hosts.verl.internals import AdvantageHook
 
-_CPU_POLL_SECONDS = 0.05  # verl looks for finished rollouts every 2 s, which is longer than a small model's step
 _MOST_LOST = 0.5  # of a step's rollouts; past that the fault is the run's, and no odd rollout's
 
 
@@ -25,7 +24,6 @@ class ShapingMixin(AdvantageHook):
     config: DictConfig
     global_steps: int
     parameter_sync_step: int
-    replay_buffer: Any
     tokenizer: Any
     val_dataloader: Any
 
@@ -42,8 +40,6 @@ class ShapingMixin(AdvantageHook):
             RolloutReplicaRegistry.register("vllm", _stopping_replica)
         super().__init__(config)  # type: ignore[call-arg]
         self.shaper = BatchShaper(config)
-        if settings.runs_on_cpu(config):
-            self.replay_buffer.poll_interval = _CPU_POLL_SECONDS
 
     def advantages(self, batch: Any, metrics: dict[str, Any], stock: Callable[[Any, dict[str, Any]], Any]) -> Any:
         from supertok_rl.reward.metrics import METRIC_PREFIX

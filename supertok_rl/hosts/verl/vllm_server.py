@@ -9,16 +9,15 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
-import orjson
 import ray
 from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
 
 from supertok_rl.hosts.verl.names import DISCARDED_FIELD, WATCH_ARGUMENT
+from supertok_rl.hosts.verl.watching import detector_for
 from supertok_rl.sampling.loop import stream_out
 from supertok_rl.sampling.request import Chunk
 from supertok_rl.sampling.vllm_stream import ANSWER_PRIORITY, SCHEDULING_POLICY, Listener, stream_of
-from supertok_rl.stopping.detector import Detector
 
 
 class StoppingServer(vLLMHttpServer):
@@ -29,7 +28,6 @@ class StoppingServer(vLLMHttpServer):
 
     def listen_to_engine(self) -> None:
         """Our requests go through verl's `generate`, for its LoRA, seeds and pauses, and that shows only their end."""
-        self._detectors: dict[str, Detector] = {}
         self._listeners: dict[str, Listener] = {}
         self.engine.generate = partial(self._overhear, self.engine.generate)
 
@@ -72,8 +70,8 @@ class StoppingServer(vLLMHttpServer):
         def answer(ids: list[int], max_tokens: int) -> AsyncGenerator[Chunk, None]:
             return stream_of(partial(request, answer_id, ANSWER_PRIORITY, ids, max_tokens))
 
-        version = self.global_steps
-        rollout = await stream_out(thinking, prompt, watch["budget"], self._detector(watch["settings"]), answer=answer)
+        version, detector = self.global_steps, detector_for(self.model_config.tokenizer, watch["settings"])
+        rollout = await stream_out(thinking, prompt, watch["budget"], detector, answer=answer)
         # Where the answer needed no request, the response is complete as it stands.
         last = outputs.get(answer_id if rollout.stopped else request_id)
         last = last or TokenOutput(token_ids=[], stop_reason="completed")
@@ -84,11 +82,6 @@ class StoppingServer(vLLMHttpServer):
             num_preempted=last.num_preempted,
             extra_fields={"global_steps": version} | last.extra_fields | {DISCARDED_FIELD: rollout.discarded},
         )
-
-    def _detector(self, settings: str) -> Detector:
-        if settings not in self._detectors:
-            self._detectors[settings] = Detector(self.model_config.tokenizer, orjson.loads(settings))
-        return self._detectors[settings]
 
 
 class StoppingReplica(vLLMReplica):

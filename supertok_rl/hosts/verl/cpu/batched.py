@@ -1,8 +1,8 @@
 """Runs a step's rollouts in the trainer's process, as one batch.
 
 verl's agent workers make some ten remote calls for each rollout, which on a CPU cost several times what a small model
-does. This manager runs the same agent loops and the same reward worker, with one call to the rollout server for each
-round of chunks and one write to the queue.
+does. This manager runs the same agent loops and the same reward worker, with one call to the rollout server and one
+write to the queue. The demo's recipe names it; nothing else uses it.
 """
 
 import asyncio
@@ -23,9 +23,10 @@ from verl.utils import tensordict_utils
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.dataset.rl_dataset import get_dataset_class
 
+from supertok_rl.errors import ConfigError
 from supertok_rl.hosts.verl.agent_loop import EarlyStopLoop
 from supertok_rl.hosts.verl.cpu.rollout import server_name
-from supertok_rl.hosts.verl.names import AGENT_LOOP, STOCK_AGENT_LOOP
+from supertok_rl.hosts.verl.names import AGENT_LOOP, CPU, STOCK_AGENT_LOOP
 
 
 class _LockstepClient:
@@ -59,6 +60,13 @@ class BatchedRollouts:
 
     @classmethod
     def create(cls, config: DictConfig, **_remote_parts: Any) -> "BatchedRollouts":
+        trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
+        is_one_process = trainer.nnodes * trainer.n_gpus_per_node == 1 and trainer.v1.trainer_mode == "sync"
+        if rollout.name != CPU or not is_one_process or config.reward.reward_model.enable:
+            raise ConfigError(
+                f"{cls.__name__} needs one synchronous trainer on the CPU's own sampler, and no reward model. "
+                "Set actor_rollout_ref.rollout.agent.agent_loop_manager_class=null."
+            )
         return cls(config)
 
     def __init__(self, config: DictConfig) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from copy import copy
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from verl.workers.engine import EngineRegistry
@@ -16,18 +15,19 @@ def _label_logprobs(logits: torch.Tensor, labels: torch.Tensor, **_options: Any)
     return -torch.nn.functional.cross_entropy(logits, labels, reduction="none")
 
 
+# Without flash-attn, verl takes log-probabilities in a Python loop over tokens, which outlasts a small model.
+transformer_impl.logprobs_from_logits = _label_logprobs
+
+
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
 class CpuEngine(ShardingHook, transformer_impl.FSDPEngineWithLMHead):
     engine_config: Any
 
     def shard(self, module: Any, stock: Callable[[Any], Any]) -> Any:
         # verl offloads a forward-only model, the reference policy, to pinned memory, which needs an accelerator.
-        unpinned = copy(self.engine_config)
-        vars(unpinned)["forward_only"] = False
-        with patch.object(self, "engine_config", unpinned):
+        given, self.engine_config = self.engine_config, copy(self.engine_config)
+        vars(self.engine_config)["forward_only"] = False
+        try:
             return stock(module)
-
-    def prepare_model_outputs(self, *args: Any, **kwargs: Any) -> Any:
-        # Without flash-attn, verl takes log-probabilities in a Python loop over tokens, which outlasts a small model.
-        with patch.object(transformer_impl, "logprobs_from_logits", _label_logprobs):
-            return super().prepare_model_outputs(*args, **kwargs)
+        finally:
+            self.engine_config = given

@@ -19,11 +19,45 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
+from omegaconf import DictConfig
+
+from supertok_rl.hosts.verl.settings import our_settings, put
+from supertok_rl.runs.local_ray import loopback_environment
+
 _PR_SET_PDEATHSIG = 1
+# What most of a run's processes import.
+_PRELOAD = (
+    "verl.trainer.main_ppo",
+    "verl.trainer.ppo.v1",
+    "supertok_rl.hosts.verl.shaping",
+    "supertok_rl.hosts.verl.cpu.batched",
+    "supertok_rl.sampling.transformers_engine",
+)
+# No idle workers that verl's runtime env would never match, and no bookkeeping for a dashboard that is off.
+_LEAN_RAY = dict.fromkeys(
+    (
+        "RAY_enable_worker_prestart",
+        "RAY_prestart_worker_first_driver",
+        "RAY_enable_metrics_collection",
+        "RAY_task_events_report_interval_ms",
+    ),
+    "0",
+)
 
 
-def start_fork_server(folder: Path, preload: Iterable[str]) -> str:
-    """Call before `ray.init`, with a folder that only this user can enter. Returns a runtime env's `py_executable`."""
+def warm_workers(recipe: DictConfig, scratch: Path) -> None:
+    """Have the recipe's Ray fork its workers, unless that is switched off. Call before `ray.init`."""
+    if sys.platform != "linux" or not our_settings(recipe).train.warm_workers:
+        return
+    os.environ.update(_LEAN_RAY)
+    with loopback_environment(scratch) as real_home:
+        os.environ.update(real_home)  # libraries settle where their caches are as they are imported
+        executable = _start_fork_server(scratch, _PRELOAD)
+    put(recipe, "ray_kwargs.ray_init.runtime_env.py_executable", executable)
+
+
+def _start_fork_server(folder: Path, preload: Iterable[str]) -> str:
+    """Only this user may be able to enter the folder. Returns a runtime env's `py_executable`."""
     gc.disable()  # collecting while importing finds nothing, slowly
     for module in preload:
         import_module(module)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from hashlib import blake2b
 from typing import Any
 
@@ -12,7 +12,9 @@ from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, TokenOutput
 
 from supertok_rl.hosts.verl.internals import register_weight_sender, serve_from
-from supertok_rl.hosts.verl.names import CPU
+from supertok_rl.hosts.verl.names import CPU, DISCARDED_FIELD, WATCH_ARGUMENT
+from supertok_rl.hosts.verl.watching import detector_for
+from supertok_rl.sampling.loop import roll_out
 from supertok_rl.sampling.request import Chunk, Request
 
 # Requests trickle in through verl's load balancer. A batch starts once none has come for this long.
@@ -29,7 +31,7 @@ class Server:
     def __init__(self, rollout: Any, model_config: Any) -> None:
         from verl.utils.config import omega_conf_to_dataclass
 
-        from supertok_rl.policy.model import model_class
+        from supertok_rl.policy.model import context_length, model_class
         from supertok_rl.sampling.transformers_engine import TransformersEngine
         from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -39,7 +41,8 @@ class Server:
         model = model_class(source.hf_config).from_config(
             source.hf_config, dtype=torch.float32, trust_remote_code=source.trust_remote_code
         )
-        self._rollout = rollout
+        self._rollout, self._tokenizer = rollout, tokenizer
+        self._context = rollout.max_model_len or context_length(source.hf_config)
         self._engine = TransformersEngine(model.eval(), len(tokenizer), () if rollout.ignore_eos else tokenizer.eos_ids)
         self._version: int | None = None
         self._times_asked: Counter[bytes] = Counter()
@@ -55,19 +58,29 @@ class Server:
     async def generate(
         self, request_id: str, prompt_ids: list[int], sampling_params: dict[str, Any], **_media: Any
     ) -> TokenOutput:
-        await self._admitting.wait()
-        version = self._version
-        chunk = await self._engine.submit(self._request(prompt_ids, sampling_params), wait=_QUIET_SECONDS)
-        return _output(chunk, sampling_params, version)
+        return await self._respond(prompt_ids, sampling_params, _QUIET_SECONDS)
 
     async def generate_many(self, asked: list[tuple[list[int], dict[str, Any]]]) -> list[TokenOutput]:
-        chunks = self._engine.generate([self._request(*one) for one in asked])
-        return [_output(chunk, params, self._version) for chunk, (_, params) in zip(chunks, asked, strict=True)]
+        return await asyncio.gather(*(self._respond(prompt_ids, params, wait=0.001) for prompt_ids, params in asked))
 
-    def _request(self, prompt_ids: list[int], params: dict[str, Any]) -> Request:
+    async def _respond(self, prompt_ids: list[int], params: dict[str, Any], wait: float) -> TokenOutput:
+        await self._admitting.wait()
+        version, seed = self._version, self._seed(prompt_ids)
         sampling = {key: params[key] for key in ("temperature", "top_p", "top_k")}
-        max_tokens = params.get("max_tokens", self._rollout.response_length)
-        return Request(prompt_ids, max_tokens, seed=self._seed(prompt_ids), key=params.get("cache_key"), **sampling)
+
+        def generate(ids: list[int], max_tokens: int) -> Awaitable[Chunk]:
+            return self._engine.submit(Request(ids, max_tokens, seed=seed, key=str(seed), **sampling), wait=wait)
+
+        watch = params.get("extra_args", {}).get(WATCH_ARGUMENT)
+        detector = detector_for(self._tokenizer, watch["settings"]) if watch else None
+        budget = min(params.get("max_tokens", self._rollout.response_length), self._context - len(prompt_ids))
+        rollout = await roll_out(generate, prompt_ids, budget, detector)
+        return TokenOutput(
+            token_ids=rollout.ids,
+            log_probs=rollout.logprobs if params.get("logprobs") else None,
+            stop_reason="completed",
+            extra_fields={"global_steps": version, DISCARDED_FIELD: rollout.discarded},
+        )
 
     def _seed(self, prompt_ids: list[int]) -> int:
         """A group's set of responses then depends on the seed and the step, and not on the order of arrival."""
@@ -86,13 +99,6 @@ class Server:
         """The server shares no scarce memory with training, so it neither sleeps nor wakes."""
 
     sleep = start_profile = stop_profile = wake_up
-
-
-def _output(chunk: Chunk, params: dict[str, Any], version: int | None) -> TokenOutput:
-    logprobs = chunk.logprobs if params.get("logprobs") else None
-    return TokenOutput(
-        token_ids=chunk.ids, log_probs=logprobs, stop_reason="completed", extra_fields={"global_steps": version}
-    )
 
 
 class Replica(RolloutReplica):
