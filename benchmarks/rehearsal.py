@@ -40,7 +40,7 @@ def main(folder):
     write_jsonl(folder / "sums-train.jsonl", [row for index, row in enumerate(sums) if index % 5])
     for options in (["--rehearse"], []):
         command = supertok_command("run", *RECIPE, "--out", "run", *options)
-        subprocess.run(command, cwd=folder, env=on_vllm(), check=True)
+        subprocess.run(command, cwd=folder, env=on_vllm(VLLM_ON_CPU_CACHE_MIB="1024"), check=True)
     projected = json.loads((folder / "run/rehearsal/projection.json").read_text())
     rehearsed, full = (
         json.loads((folder / run / "run.json").read_text())["stages"] for run in ("run/rehearsal", "run")

@@ -60,8 +60,6 @@ def main(hosts):
         models["ends at random"] = (build_rambler(folder / "ending", ends=True), BUDGET // 2)
         for host in hosts:
             for name, (model, usual_length) in models.items():
-                if host == "verl" and name == "ends at random":
-                    continue  # verl seeds no request, so the two runs would differ in their lengths
                 cache, per_token = PROBLEMS * SAMPLES * (PROMPT + usual_length) // OVERSUBSCRIBED, []
                 for stopping in (False, True):
                     out = folder / f"{host}-{model.name}-{stopping}"
