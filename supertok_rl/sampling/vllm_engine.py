@@ -34,8 +34,8 @@ class VllmEngine:
             reason = " ".join(str(error).split())[:500]
             raise SupertokError(
                 f"vLLM could not start on {arguments.model}: {reason}\nIts own log is above. If it ran out of memory, "
-                "lower generate.max_tokens or generate.max_prompt_tokens, or raise generate.tensor_parallel. If it found no device, set "
-                "generate.engine=transformers."
+                "lower generate.max_tokens or generate.max_prompt_tokens, or raise generate.tensor_parallel. If it "
+                "found no device, set generate.engine=transformers."
             ) from None
         logging.getLogger(AsyncLLM.__module__).addFilter(_says_more_than_that_it_died)
         await engine.collective_rpc("prepare_for_supertok", args=(vocab_size,))
