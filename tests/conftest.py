@@ -18,6 +18,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # `datasets` would report each local file that it opens
+# Ray lowers its workers' priority, so beside another test they would get a thirtieth of a core.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 
 REPO = Path(__file__).parent.parent
 

@@ -18,6 +18,7 @@ from supertok_rl.errors import SupertokError
 from supertok_rl.progress import SECONDS_SPENT
 
 _SECONDS_BETWEEN_SAMPLES = 1.0
+_SHARE_SPENT_MEASURING = 0.03  # of a core; the kernel walks every page of every process to answer
 
 
 @contextmanager
@@ -52,9 +53,11 @@ def run_apart(work: Callable[[], None], lock: int) -> tuple[int, dict[str, float
             pickle.dump(work, child.stdin)
             child.stdin.flush()
             while child.poll() is None:
+                started = time.monotonic()
                 peak = max(peak, _memory_below(child.pid))
+                pause = (time.monotonic() - started) / _SHARE_SPENT_MEASURING
                 with suppress(subprocess.TimeoutExpired):
-                    child.wait(_SECONDS_BETWEEN_SAMPLES)
+                    child.wait(max(pause, _SECONDS_BETWEEN_SAMPLES))
         if child.returncode:
             killed = f"It was killed by signal {-child.returncode}; was the machine out of memory?"
             raise SupertokError(messages.read() or (killed if child.returncode < 0 else "Its traceback is above."))

@@ -60,6 +60,14 @@ def test_manager_function_and_python_give_one_score(base_model):
         assert {name: found[name] for name in FIELDS} == expected and expected["acc"] == 1
 
 
+def test_a_rollout_that_ends_with_the_context_is_truncated(base_model):
+    cut_off = rollout(base_model, RIGHT + " and so" * 40, end="")
+    length = cut_off.batch["attention_mask"].shape[1]
+    for context, truncated in ((length, 1), (length + 1, 0)):
+        [found] = fields(base_model, [cut_off], f"actor_rollout_ref.rollout.max_model_len={context}")
+        assert found["truncated"] == truncated
+
+
 def test_every_kind_of_rollout_has_the_same_flat_keys(base_model):
     cut_off = rollout(base_model, RIGHT + " and so" * 40, end="")
     budget = f"data.max_response_length={cut_off.batch['responses'].shape[1]}"

@@ -37,6 +37,7 @@ class SupertokRewardManager(NaiveRewardManager):
         self._left_to_verl = frozenset() if ours.reward.verifier else VERL_GRADED_SOURCES
         self._source_key = config.data.reward_fn_key
         self._budget = config.actor_rollout_ref.rollout.response_length
+        self._context = settings.rollout_context(config)
         self._keeps_other_keys = config.trainer.use_v1  # the older trainer needs the same keys on every sample
         if ours.reward.verifier:
             self.reward.grader.start()
@@ -48,7 +49,8 @@ class SupertokRewardManager(NaiveRewardManager):
         source = str(row.get(self._source_key))
         stop = (row.get("tool_extra_fields") or {}).get(STOP_FIELD)
         mask = self._own_tokens(response, row)
-        ended = len(response) < self._budget or int(response[-1]) in self.reward.tokenizer.eos_ids
+        room = min(self._budget, self._context - len(prompt))
+        ended = len(response) < room or int(response[-1]) in self.reward.tokenizer.eos_ids
         score_it = partial(
             self.reward.score_async,
             response,
