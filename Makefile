@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint check
 
 demo: $(VENV)/has-verl
 	$(BIN)/supertok run demo
@@ -16,6 +16,11 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The linters, and the tests that need no model, host or browser.
+QUICK := tests/config tests/grading tests/moves tests/reward tests/stopping tests/traces tests/vocab
+check: lint
+	$(MAKE) test ARGS="-q -m 'not slow and not exhaustive' $(QUICK)"
 
 $(VENV)/has-verl: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Iterable
 from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from supertok_rl.errors import ConfigError, SupertokError
+from supertok_rl.errors import ConfigError, InputError, SupertokError
 from supertok_rl.hosts.verl.folder import TrainFolder
 from supertok_rl.hosts.verl.settings import data_files
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
@@ -40,6 +41,13 @@ def run(
     check_inputs(job)
     if _run_stages(job, plan(job), until, dry_run, overwrite):
         print(describe_outcome(job))
+
+
+def refuse_own_record(files: Iterable[PathLike], out: Path) -> None:
+    """A run writes its config.yaml anew, which would lose what was edited there, and the record of the earlier one."""
+    record = out.expanduser() / CONFIG
+    if record.exists() and any(Path(file).exists() and record.samefile(file) for file in files):
+        raise InputError(f"{record} is this run's record, which it writes anew. Copy it elsewhere, and name the copy.")
 
 
 def rehearse(recipe: DictConfig, out: PathLike, *, until: str | None = None, dry_run: bool = False) -> None:

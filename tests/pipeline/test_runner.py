@@ -56,3 +56,12 @@ def test_a_folder_of_other_work_is_refused_untouched(tmp_path, supertok):
     result = supertok("run", "demo", "--out", tmp_path, "--overwrite")
     assert result.code == 1 and "is not a run" in result.err
     assert [entry.name for entry in tmp_path.iterdir()] == ["sft"]
+
+
+def test_a_run_does_not_replace_the_config_that_it_is_given(tmp_path, supertok):
+    assert finish(tmp_path / "run")[1] == 0
+    record = tmp_path / "run" / "config.yaml"
+    record.write_text(edited := f"# my notes\n{record.read_text()}")
+    for arguments in ([record], ["demo", "--config", record]):
+        result = supertok("run", *arguments, "--out", tmp_path / "run", "--set", "seed=3")
+        assert result.code == 1 and "Copy it elsewhere" in result.err and record.read_text() == edited

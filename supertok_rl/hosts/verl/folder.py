@@ -35,6 +35,7 @@ _NO_EFFECT_ON_TRAINING = re.compile(
     r"|micro_batch_size|max_token_len|gpu_memory_utilization|_offload$|num_workers$|gradient_checkpointing$"
     r"|attn_implementation$"
 )
+_DEMOS_SHORT_CUT = f"{__package__}.cpu.batched.BatchedRollouts"  # only quicker than verl's agent workers
 
 
 def training_settings(recipe: DictConfig, config: Config) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def training_settings(recipe: DictConfig, config: Config) -> dict[str, Any]:
     theirs = {
         key: get(recipe, key) if "${supertok." in str(value) else value
         for key, value in flat(recipe).items()
-        if not _NO_EFFECT_ON_TRAINING.search(key)
+        if not _NO_EFFECT_ON_TRAINING.search(key) and value != _DEMOS_SHORT_CUT
     }
     if has_own_function(recipe):
         place = get(recipe, f"{_FUNCTION}.path").removeprefix("file://").removeprefix("pkg://")
