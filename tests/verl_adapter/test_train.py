@@ -35,7 +35,9 @@ class Run:
                 stderr=stderr,
                 stdout=subprocess.DEVNULL,
                 cwd=out.parent,
-                env=os.environ | {"PYTHONPATH": f"{repo / 'tests'}{os.pathsep}{repo}", "RAY_ADDRESS": "local"} | environment,
+                env=os.environ
+                | {"PYTHONPATH": f"{repo / 'tests'}{os.pathsep}{repo}", "RAY_ADDRESS": "local"}
+                | environment,
             )
 
     def finish(self):
