@@ -28,7 +28,7 @@ def sample(held_out):
     for path in sorted((DATA / "traces").glob("*.jsonl.gz")):
         traces = [trace for trace in read_traces(path) if is_held_out(trace.split_key, 0.5) == held_out]
         split = [(trace.response, split_thinking(trace.response)) for trace in traces]
-        parts = [(text[at.start : at.end], text[at.answer_start :]) for text, at in split if at.closed]
+        parts = [(text[at.opened_at : at.blocks[-1][1]], text[at.answers[-1][0] :]) for text, at in split if at.closed]
         yield from random.Random(0).sample(parts, min(TRACES_PER_FILE, len(parts)))
 
 

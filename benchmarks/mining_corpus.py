@@ -28,7 +28,7 @@ def real_thinking() -> list[tuple[str, str]]:
     rows = []
     for trace in read_traces(DATA / "traces"):
         thinking = split_thinking(trace.response, trace.prompt)
-        rows.append((trace.split_key, trace.response[thinking.start : thinking.end]))
+        rows.append((trace.split_key, "".join(trace.response[start:end] for start, end in thinking.blocks)))
     return [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
 
 

@@ -15,12 +15,14 @@ from data import DATA
 from numba import njit
 
 from supertok_rl.config import Config
+from supertok_rl.moves.reading import Reader
 from supertok_rl.stopping.conformal import lowest_safe_level, problems_needed
 from supertok_rl.stopping.curve import cap_curve, curve
 from supertok_rl.stopping.profile import profile
 from supertok_rl.stopping.staleness import LEVELS, level_of
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.split import is_held_out
+from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 # The first match counts: R1's distillations go with R1, and QwQ with Qwen.
@@ -97,15 +99,23 @@ class Corpus:
                 outcome.cut[index] = np.rint(cut * outcome.correct[index])
         return by_cell
 
-    def under(self, rule):
-        config = Config(stopping=replace(Config().stopping, **dict(zip(RULE_KEYS, rule, strict=True))))
-        profiles = [profile(trace, config) for trace in self.traces]
+    def profiles(self):
+        """For each rule, those of all traces. A trace is read once."""
+        config, by_rule = Config(), {rule: [] for rule in GRID}
+        reader = Reader(config.moves)
+        settings = {rule: replace(config.stopping, **dict(zip(RULE_KEYS, rule, strict=True))) for rule in GRID}
+        for trace in self.traces:
+            reading = reader.read(trace.response, prompt_opening(trace.prompt, None, config.moves))
+            for rule, profiles in by_rule.items():
+                profiles.append(profile(reading, settings[rule]))
+        return by_rule
 
+    def under(self, profiles):
         def shares_of(rows):
             found = curve([profiles[row] for row in rows], self.correct[rows], THRESHOLDS)
             return found.saved, found.cut
 
-        return profiles, self.outcomes(shares_of, len(THRESHOLDS))
+        return self.outcomes(shares_of, len(THRESHOLDS))
 
     def under_caps(self, thinking):
         def shares_of(rows):
@@ -226,8 +236,9 @@ def main():
     parser.add_argument("--plot")
     arguments, corpus, settings = parser.parse_args(), Corpus(), Config().stopping
     shipped = tuple(getattr(settings, key) for key in RULE_KEYS)
-    profiles, cells = corpus.under(shipped)
-    by_rule = {rule: cells if rule == shipped else corpus.under(rule)[1] for rule in GRID}
+    all_profiles = corpus.profiles()
+    by_rule = {rule: corpus.under(profiles) for rule, profiles in all_profiles.items()}
+    profiles, cells = all_profiles[shipped], by_rule[shipped]
     thinking = np.array([found.thinking_end for found in profiles])
     cap_cells = corpus.under_caps(thinking)
     caps, ours = total(cap_cells.values()), total(cells.values())

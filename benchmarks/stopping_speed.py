@@ -57,7 +57,7 @@ def watch(streams, steps):
     pool = [detector.stream() for _ in range(streams)]
     slots = np.array([stream.slot for stream in pool])
     report("Detector.advance", lambda step: lambda: detector.advance(slots, text[starts + step]), range(steps))
-    assert all(stream.watching for stream in pool)
+    assert all(stream.stop_at is None for stream in pool)
 
     pool.clear()
     responses, logits = {row: Response(detector, None, [], None) for row in range(streams)}, torch.zeros(streams, 1)

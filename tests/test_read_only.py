@@ -13,8 +13,8 @@ import importlib, sys
 from supertok_rl import Reward
 for name in sys.argv[1:]:
     module = importlib.import_module(name)
-from supertok_rl.reward.steps import _is_among, np
-print(module.__file__, _is_among(1, np.array([1])))
+from supertok_rl.reward.steps import _unpadded, np
+print(module.__file__, _unpadded(np.array([1, 2]), np.array([1])) == (1, 2))
 """
 
 

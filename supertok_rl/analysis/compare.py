@@ -182,9 +182,8 @@ class _Side:
 
 def _counting_noise(base: Measures, new: Measures) -> Floats:
     """The binomial variance of each cell's change, so that a move made six times cannot seem to have shifted."""
-    counts, chances = np.array([[part.sum(axis=0) for part in side.transition_cells] for side in (base, new)]).swapaxes(
-        0, 1
-    )
+    totals = np.array([[part.sum(axis=0) for part in side.transition_cells] for side in (base, new)])
+    counts, chances = totals[:, 0], totals[:, 1]
     chance = counts.sum(axis=0) / np.maximum(chances.sum(axis=0), 1)
     return chance * (1 - chance) * (1 / np.maximum(chances, 1)).sum(axis=0)
 

@@ -15,13 +15,13 @@ from supertok_rl.config import Config
 from supertok_rl.errors import InputError
 from supertok_rl.grading.grader import batches, correctness
 from supertok_rl.moves import CATEGORIES, DOUBT
-from supertok_rl.moves.reading import MoveReader, Reading
+from supertok_rl.moves.reading import Reader, Reading
 from supertok_rl.progress import track
 from supertok_rl.reward.api import Reward
-from supertok_rl.reward.score import Bill, Score, correct_score
+from supertok_rl.reward.score import Score, Steps, score_if_right
 from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces.record import Trace, file_of
-from supertok_rl.traces.thinking import Style, prompt_opening
+from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import TokenizerLike
 
@@ -32,7 +32,7 @@ MOST_TRANSITIONS = 100
 
 _COUNTS = (
     *("characters", "answer_bytes", "steps", "base_steps", "supertokens"),
-    *("words", "restated", "repeated", "cycle_words", "doubts", "checks", "recoveries", "confusions"),
+    *("words", "restated", "repeated", "cycle_words", "doubts", "checks", "recoveries", "charged_words"),
     *("truncated", "stopped", "empty_thinking", "cost"),
 )
 _ROW = np.dtype(
@@ -133,7 +133,7 @@ class Measurer:
         self._reward = None if tokenizer is None else Reward(tokenizer, vocab, config)
         self.tokenizer = None if self._reward is None else self._reward.tokenizer
         self.table = None if self._reward is None else self._reward.vocab
-        self._reader = MoveReader(config.moves)
+        self._reader = Reader(config.moves)
 
     def measure(self, traces: Iterable[Trace], watch: Callable[[Trace, Any], None] | None = None) -> Measures:
         """`watch` sees each trace, graded, with its row. Nothing here keeps a trace's text."""
@@ -147,22 +147,17 @@ class Measurer:
         measures.rows = np.concatenate([measures.rows, *blocks])
         return measures
 
-    def opening(self, trace: Trace) -> bool | Style:
-        return prompt_opening(trace.prompt, self.tokenizer, self.config.moves)
+    def read_text(self, trace: Trace) -> Reading:
+        """For offsets into `response`, which may lack special tokens that the ids have."""
+        return self._reader.read(trace.response, prompt_opening(trace.prompt, self.tokenizer, self.config.moves))
 
     def read(self, trace: Trace) -> Reading:
-        return self._reader.read(trace.response, self.opening(trace))
-
-    def ids(self, trace: Trace) -> NDArray[np.int64]:
-        assert self.tokenizer is not None
-        if trace.token_ids is not None:
-            return np.array(self.tokenizer.trace_ids(trace), np.int64)
-        if self.tokenizer.supertokens is not None and not self._text_is_base:
-            raise InputError(
-                f"{trace.origin or 'A trace'} has no token_ids, so its steps under the extended model "
-                f"{self.tokenizer.name} are unknown. Sample with `supertok generate`, which keeps them."
-            )
-        return self.tokenizer.bulk_encode(trace.response).astype(np.int64)
+        """As the reward reads it."""
+        if self._reward is None:
+            return self.read_text(trace)
+        if self._text_is_base and trace.token_ids is None:
+            return self._reward.read(self._reward.tokenizer.bulk_encode(trace.response), trace.prompt)
+        return self._reward.read(self._reward.response_of(trace), trace.prompt)
 
     def _graded(self, traces: Iterable[Trace]) -> Iterator[Trace]:
         """A file's own labels stand, gaps included: filling them would mix two graders in one accuracy."""
@@ -179,36 +174,34 @@ class Measurer:
         return trace.ground_truth is not None or self.config.reward.verifier is not None
 
     def _add(self, trace: Trace, row: Any, measures: Measures) -> None:
-        reading = self.read(trace)
+        reading, truncated, stopped = self.read(trace), bool(trace.truncated), bool(trace.stopped)
         if self._reward is None:
             measures.has_steps &= trace.token_ids is not None
-            score = self._estimated_score(trace, reading)
-            row["base_steps"] = score.steps
+            estimate = round(len(trace.response) / CHARACTERS_PER_STEP)
+            steps = estimate if trace.token_ids is None else len(trace.token_ids)
+            score = score_if_right(reading, Steps(steps, steps), self.config.reward, truncated, stopped)
+            row["base_steps"] = steps
         else:
-            ids = self.ids(trace)
-            score = self._reward(
-                ids,
-                correct=trace.correct is not False,
-                prompt=trace.prompt,
-                truncated=trace.truncated,
-                stopped=trace.stopped,
-            )
-            row["base_steps"] = self._base_steps(ids, score, measures.supertoken_uses)
+            score = self._reward.score_if_right(reading, truncated, stopped)
+            row["base_steps"] = self._base_steps(reading.tokens.ids, measures.supertoken_uses)
         if trace.correct is None:
             score = replace(score, grader_error=1.0)  # so that it is left out of its group
+        elif not trace.correct:
+            score = score.as_wrong()
 
-        times = np.bincount(reading.words["times"][reading.thinking_words], minlength=3)
-        moves = reading.move_counts
+        times = np.bincount(reading.words["times"][reading.in_thinking], minlength=3)
+        moves = np.bincount(reading.thinking_moves["category"], minlength=len(CATEGORIES))
         row["correct"] = np.nan if trace.correct is None else trace.correct
-        row["characters"], row["steps"], row["supertokens"] = len(trace.response), score.steps, score.supertokens
-        if reading.thinking.closed:
-            row["answer_bytes"] = len(trace.response.encode(errors="replace")[reading.thinking.answer_start :])
+        row["characters"] = len(trace.response)
+        for name in ("steps", "supertokens", "recoveries", "truncated", "stopped", "empty_thinking"):
+            row[name] = getattr(score, name)
+        if reading.thinking.opened:
+            row["answer_bytes"] = sum(end - start for start, end in reading.thinking.answers)
         row["words"], row["restated"], row["repeated"] = times.sum(), times[1], times[2:].sum()
-        row["cycle_words"], row["recoveries"] = np.count_nonzero(reading.in_cycle), reading.recoveries
+        row["charged_words"] = reading.counts["restated"] + reading.counts["repeated"]
+        row["cycle_words"] = np.count_nonzero(reading.in_cycle)
         row["doubts"], row["checks"] = moves[: len(DOUBT)].sum(), moves[CATEGORIES.index("verification")]
-        row["confusions"], row["moves"], row["transitions"] = reading.tally["transitions"], moves, reading.transitions
-        row["truncated"], row["stopped"] = score.truncated, bool(trace.stopped)
-        row["empty_thinking"] = reading.thinking.closed and not row["words"]
+        row["moves"], row["transitions"] = moves, reading.transition_counts
         row["cost"] = score.length + score.confusion - score.recovery
 
         problem = (trace.benchmark or "", trace.group)
@@ -218,24 +211,11 @@ class Measurer:
         if trace.ground_truth is not None:
             measures.ground_truths[problem] = trace.ground_truth
 
-    def _estimated_score(self, trace: Trace, reading: Reading) -> Score:
-        settings = self.config.reward
-        steps = round(len(trace.response) / CHARACTERS_PER_STEP) if trace.token_ids is None else len(trace.token_ids)
-        terms = Bill.of(reading, steps, settings, bool(trace.stopped)).terms(settings)
-        unfinished = bool(trace.truncated) or reading.thinking.unfinished
-        earns = trace.correct is not False and (not unfinished or settings.unfinished == "grade")
-        earned = settings.floor if unfinished else correct_score(terms, settings)
-        skipped = unfinished and settings.unfinished == "skip"
-        return Score(earned * earns, float(earns), *terms, steps=steps, truncated=unfinished, skipped=skipped)
-
-    def _base_steps(self, ids: NDArray[np.int64], score: Score, uses: Counter[int]) -> float:
+    def _base_steps(self, ids: NDArray[np.int64], uses: Counter[int]) -> int:
         """What the same text takes without supertokens."""
-        assert self.tokenizer is not None
         if self.table is None:
-            return score.steps
-        if self.tokenizer.supertokens is None:
-            return int(np.count_nonzero(~np.isin(ids, list(self.tokenizer.eos_ids))))
+            return len(ids)
         entries = ids - self.table.first_id
         emitted = Counter(entries[(entries >= 0) & (entries < len(self.table))].tolist())
         uses.update(emitted)
-        return score.steps + sum((len(self.table[entry].ids) - 1) * count for entry, count in emitted.items())
+        return len(ids) + sum((len(self.table[entry].ids) - 1) * count for entry, count in emitted.items())

@@ -19,7 +19,8 @@ def share(value: float) -> str:
 
 
 def amount(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
+    decimals = sum(abs(value) < limit for limit in (10, 100))
+    return f"{value:,.{decimals}f}"
 
 
 def points(value: float) -> str:

@@ -149,7 +149,7 @@ class Grader:
         if thinking.opened or (unknown := unknown_style(response)) is None:
             return thinking
         guessed = split_thinking(response, styles=(unknown,))
-        wraps_the_answer = guessed.closed and not response[guessed.answer_start :].strip()
+        wraps_the_answer = guessed.closed and not answer_text(response, guessed).strip()
         return thinking if wraps_the_answer else guessed
 
     def _begin_trace(self, trace: Trace, tokenizer: Any) -> Pending:

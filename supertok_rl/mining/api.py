@@ -16,7 +16,6 @@ from supertok_rl.errors import InputError
 from supertok_rl.mining.corpus import Corpus, Sample
 from supertok_rl.mining.entropy import entropy_phrases
 from supertok_rl.mining.growing import Phrase
-from supertok_rl.mining.loops import without_loops
 from supertok_rl.mining.paper import PAPER_SIZE, paper_phrases
 from supertok_rl.mining.summary import SUMMARY_FILE, analyse
 from supertok_rl.mining.surprisal import add_surprisal, check_source
@@ -73,7 +72,6 @@ def mine_and_summarize(
     """The table, and what summary.json holds."""
     settings = config.mining
     check_source(settings)
-    categorize("", config.moves.cues)  # so that a bad cue file fails before the long work
     base = load_tokenizer(tokenizer, config.chat)
     with closing(Corpus(base, config)) as corpus:
         corpus.read(each_trace(traces, config))
@@ -84,7 +82,7 @@ def mine_and_summarize(
             False, settings.sample_tokens or int(np.clip(wanted, _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS))
         )
         loop_free, held_out, surprisal = add_surprisal(
-            without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
+            corpus.without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
         )
         say(f"Choosing phrases on {sample.tokens:,} tokens.")
         ranked, sizes = _run_both_rules(sample, loop_free, base, settings, surprisal.budget_bits)

@@ -2,7 +2,8 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from threading import Lock
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ import numpy as np
 from supertok_rl.config import Config
 from supertok_rl.mining.spool import Spool
 from supertok_rl.mining.threads import ordered_map
+from supertok_rl.moves.reading import Reader
+from supertok_rl.moves.tokens import Tokens
 from supertok_rl.progress import track
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import is_held_out, stable_hash
-from supertok_rl.traces.thinking import closes_thinking, split_thinking, styles_of
+from supertok_rl.traces.thinking import THINKING, Thinking, closes_thinking, prompt_opening, split_thinking
 from supertok_rl.vocab.token_bytes import offsets_of
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
@@ -39,14 +42,10 @@ class Sample:
 
     @property
     def tokens(self) -> int:
-        return len(self.ids) - len(self.traces) - 1
-
-    @property
-    def problem_starts(self) -> np.ndarray:
-        return np.append(0, self.problem_ends[:-1])
+        return int(np.count_nonzero(self.ids != SEPARATOR))
 
     def sum_by_problem(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.problem_starts, dtype=np.float64)
+        return np.add.reduceat(values, np.append(0, self.problem_ends[:-1]), dtype=np.float64)
 
     def span(self, trace: int) -> slice:
         return slice(self.trace_ends[trace - 1] if trace else 1, self.trace_ends[trace] - 1)
@@ -62,24 +61,31 @@ class _Encoded(NamedTuple):
 
 
 class Corpus:
-    """Memory holds about 50 bytes a trace. The tokens are in temporary files until `close`."""
+    """Memory holds about 50 bytes a trace. The tokens are in temporary files until `close`.
+
+    A trace is stored from the start of its first block of thinking to the end of its last. The ids between blocks are
+    stored as `_flipped`, so that they are never mined, and loops are still found as in the whole response.
+    """
 
     def __init__(self, tokenizer: BaseTokenizer, config: Config) -> None:
         self._tokenizer = tokenizer
         self._config = config
+        self._reader = Reader(config.moves)
         self._building = Lock()
         self.ids, self._bits, self.prompts = Spool(np.int32), Spool(np.float32), Spool(np.uint8)
         self._problems, self._draws, self._held_out = array("Q"), array("Q"), array("b")
+        self._thinking_tokens = array("q")
         self.without_thinking = 0
 
     def read(self, traces: Iterable[Trace]) -> None:
         batches = _batches(track(traces, "Encoding traces"))
         for batch in ordered_map(lambda some: list(map(self._encode, some)), batches, self._config.mining.workers):
-            thinking = [encoded for encoded in batch if encoded.ids.max(initial=SEPARATOR) != SEPARATOR]
+            thinking = [encoded for encoded in batch if encoded.ids.max(initial=SEPARATOR) >= 0]
             self.without_thinking += len(batch) - len(thinking)
             if thinking:
                 ids, bits, prompts, problems, draws, held_out = map(list, zip(*thinking, strict=True))
                 self.ids.extend(ids)
+                self._thinking_tokens.extend(int((one >= 0).sum()) for one in ids)
                 self._bits.extend(bits)
                 self.prompts.extend(prompts)
                 self._problems.extend(problems)
@@ -97,7 +103,8 @@ class Corpus:
     def describe(self, held_out: bool) -> dict[str, int]:
         side = self.held_out == held_out
         problems = len(np.unique(self.problems[side]))
-        return {"traces": int(side.sum()), "problems": problems, "tokens": int(self.lengths[side].sum())}
+        tokens = int(np.array(self._thinking_tokens)[side].sum())
+        return {"traces": int(side.sum()), "problems": problems, "tokens": tokens}
 
     def sample(self, held_out: bool, tokens: int) -> Sample:
         """About `tokens` of one side, drawn by a hash of each trace, so that the order of the rows does not matter."""
@@ -112,27 +119,30 @@ class Corpus:
         problem_ends = bounds[1:][np.append(problems[1:] != problems[:-1], True)[: len(drawn)]]
         if len(problem_ends) < _MIN_PROBLEMS:  # each trace counts as a problem
             problem_ends = bounds[1:]
-        sample = Sample(
-            np.full(bounds[-1], SEPARATOR, np.int32),
-            np.full(bounds[-1], np.nan, np.float32),
-            drawn,
-            bounds[1:],
-            problem_ends,
-        )
+        ids, bits = np.full(bounds[-1], SEPARATOR, np.int32), np.full(bounds[-1], np.nan, np.float32)
+        sample = Sample(ids, bits, drawn, bounds[1:], problem_ends)
         for place, trace in enumerate(drawn):
-            sample.ids[sample.span(place)] = self.ids[trace]
+            sample.ids[sample.span(place)] = np.maximum(self.ids[trace], SEPARATOR)
             if len(bits := self._bits[trace]):
                 sample.bits[sample.span(place)] = bits
         return sample
+
+    def without_loops(self, sample: Sample) -> Sample:
+        """With SEPARATORs in their place, so that they count towards no phrase and no mean surprisal."""
+        ids = sample.ids.copy()
+        for place, trace in enumerate(sample.traces):
+            stored = self.ids[trace]
+            tokens = Tokens.of(np.maximum(stored, _flipped(stored)), self._tokenizer.token_bytes)
+            ids[sample.span(place)][self._reader.read(tokens, opened=True).token_loops] = SEPARATOR
+        return replace(sample, ids=ids)
 
     def mined_chunks(self) -> Iterator[np.ndarray]:
         """Every trace that is not held out, a few at a time, with SEPARATORs between."""
         offsets = np.array(self.ids.offsets)
         firsts = np.unique(offsets[:-1] // _CHUNK_TOKENS, return_index=True)[1].tolist()
         for first, stop in zip(firsts, [*firsts[1:], len(self.lengths)], strict=True):
-            ids = np.where(
-                np.repeat(self.held_out[first:stop], self.lengths[first:stop]), SEPARATOR, self.ids.read(first, stop)
-            )
+            ids = np.maximum(self.ids.read(first, stop), SEPARATOR)
+            ids[np.repeat(self.held_out[first:stop], self.lengths[first:stop])] = SEPARATOR
             yield np.insert(ids, offsets[first:stop] - offsets[first], SEPARATOR)
 
     def close(self) -> None:
@@ -150,8 +160,13 @@ class Corpus:
     def _from_text(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         with self._building:  # the first thread builds the encoder, and the others wait for it
             encode = self._tokenizer.bulk_encode
-        start, end = self._thinking(trace.response, trace)
-        return encode(trace.response[start:end]), _NOTHING
+        opened = prompt_opening(trace.prompt, None, self._config.moves)
+        thinking = split_thinking(trace.response, opened=opened, styles=self._reader.styles)
+        if self._is_all_answer(thinking, trace):
+            return _NOTHING, _NOTHING
+        parts = [encode(trace.response[start:end]) for start, end in pairwise(chain(*thinking.blocks))]
+        parts[1::2] = map(_flipped, parts[1::2])
+        return np.concatenate(parts), _NOTHING
 
     def _from_ids(self, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
         tokenizer = self._tokenizer
@@ -159,24 +174,25 @@ class Corpus:
         if tokenizer.supertokens is not None and ids.max(initial=0) >= tokenizer.base_size:
             # A supertoken's log-probability says nothing of how it divides among the parts.
             ids, logprobs = np.array(tokenizer.supertokens.expand(ids), np.int64), None
-        # Escaped, a cut character keeps its length in bytes.
-        text = tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
-        start, end = (len(text[:at].encode(errors="surrogateescape")) for at in self._thinking(text, trace))
-        lengths = tokenizer.token_bytes.lengths(ids)
-        bounds = offsets_of(lengths)
-        inside = (bounds[:-1] >= start) & (bounds[1:] <= end)
-        ids = np.where(lengths > 0, ids, SEPARATOR)[inside].astype(np.int32)
+        tokens = Tokens.of(ids, tokenizer.token_bytes)
+        reading = self._reader.read(tokens, prompt_opening(trace.prompt, None, self._config.moves))
+        if self._is_all_answer(reading.thinking, trace):
+            return _NOTHING, _NOTHING
+        kept = tokens.within(reading.thinking.blocks[0][0], reading.thinking.blocks[-1][1])
+        ids = np.where(np.diff(tokens.bounds) > 0, ids, SEPARATOR)
+        ids = np.where(reading.token_zones == THINKING, ids, _flipped(ids))[kept].astype(np.int32)
         if logprobs is None:
             return ids, _NOTHING
-        bits = np.array(logprobs, np.float64)[inside] / -np.log(2)
-        return ids, np.where(np.isfinite(bits), bits.clip(0, 64), np.nan)
+        bits = np.array(logprobs, np.float64)[kept] / -np.log(2)
+        return ids, np.where(np.isfinite(bits) & (ids >= 0), bits.clip(0, 64), np.nan)
 
-    def _thinking(self, response: str, trace: Trace) -> tuple[int, int]:
-        styles = styles_of(self._config.moves)
-        thinking = split_thinking(response, trace.prompt, styles=styles)
-        if not thinking.opened and closes_thinking(trace.prompt, styles):  # the whole response is its answer
-            return 0, 0
-        return thinking.start, thinking.end
+    def _is_all_answer(self, thinking: Thinking, trace: Trace) -> bool:
+        return not thinking.opened and closes_thinking(trace.prompt, self._reader.styles)
+
+
+def _flipped(ids: np.ndarray) -> np.ndarray:
+    """Ids mirrored about SEPARATOR."""
+    return 2 * SEPARATOR - ids
 
 
 def _batches(traces: Iterable[Trace]) -> Iterator[list[Trace]]:

@@ -29,7 +29,7 @@ def grow_phrases(
     """Phrases in the order that they are merged: by count, less `price` for each bit that the merge hides."""
     vocabulary = tokenizer.base_size
     state = PairState(
-        symbols=_with_added_tokens_walled(sample.ids, tokenizer),
+        symbols=_without_added_tokens(sample.ids, tokenizer),
         bits=sample.bits,
         problem_ends=sample.problem_ends,
         lengths=np.ones(vocabulary + _SPARE_SYMBOLS, np.int8),
@@ -56,9 +56,11 @@ def grow_phrases(
         (left_ids, left_bytes), (right_ids, right_bytes) = run_of(pair[1]), run_of(pair[2])
         ids, spelling = left_ids + right_ids, left_bytes + right_bytes
         text = _whole_characters(spelling)
-        if len(ids) > max_ids or not (_continues_a_character(right_bytes) if text is None else has_shape(text)):
-            continue
-        if text and _MULTI_DIGIT.search(text):
+        if text is None:
+            allowed = _continues_a_character(right_bytes)
+        else:
+            allowed = bool(has_shape(text)) and not _MULTI_DIGIT.search(text)
+        if len(ids) > max_ids or not allowed:
             continue
         merged, next_pairs = merge_if_best(state, pair, -queue[0][0] if queue else 0.0, symbol)
         for next_pair in next_pairs:
@@ -72,7 +74,7 @@ def grow_phrases(
                 yield ids
 
 
-def _with_added_tokens_walled(ids: np.ndarray, tokenizer: BaseTokenizer) -> np.ndarray:
+def _without_added_tokens(ids: np.ndarray, tokenizer: BaseTokenizer) -> np.ndarray:
     symbol_of = np.append(np.arange(tokenizer.base_size), SEPARATOR).astype(np.int32)  # index -1 keeps a SEPARATOR
     symbol_of[list(tokenizer.added_tokens.values())] = SEPARATOR
     return symbol_of[ids]

@@ -1,6 +1,7 @@
 """Moves, cycles and recoveries as spans of a response's characters."""
 
 import re
+from bisect import bisect_right
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,7 @@ from numpy.typing import NDArray
 from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.config.reward import CATEGORIES
 from supertok_rl.errors import InputError
-from supertok_rl.moves.reader import NO_CUE
-from supertok_rl.moves.reading import MoveReader, Reading, runs
-from supertok_rl.moves.tables import load_tables, read_whole, text_bytes
+from supertok_rl.moves.reading import Reader, Reading, runs
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import prompt_opening
 
@@ -43,7 +42,8 @@ class Recovery(Span):
 class Annotation:
     """The thinking of one response, or all of a response that has no tags."""
 
-    thinking: Span
+    thinking: Span  # from the start of its first block to the end of its last
+    blocks: tuple[tuple[int, int], ...]
     closed: bool
     moves: tuple[Move, ...]
     cycles: tuple[Span, ...]
@@ -63,69 +63,63 @@ class Annotation:
             for source, row in zip(CATEGORIES, self.transitions, strict=True)
             if any(row)
         }
-        return spans | {"thinking": _row(self.thinking), "closed": self.closed, "transitions": transitions}
+        thinking = {"thinking": _row(self.thinking), "blocks": self.blocks, "closed": self.closed}
+        return spans | thinking | {"transitions": transitions}
 
 
 def annotate(trace: str | Trace, config: ConfigLike = None, *, prompt: str | None = None) -> Annotation:
     """The reasoning moves of a response. `prompt` matters only if it ends by opening the thinking."""
     if not isinstance(trace, str | Trace):
         raise InputError(f"annotate takes a response's text or a Trace, not {type(trace).__name__}. Decode ids first.")
-    text, prompt = (trace, prompt) if isinstance(trace, str) else (trace.response, prompt or trace.prompt)
+    if isinstance(trace, str):
+        trace = Trace(trace)
     settings = as_config(config).moves
-    opened = prompt_opening(prompt, None, settings)
-    return annotation_of(text, MoveReader(settings).read(text, opened))
+    opened = prompt_opening(prompt or trace.prompt, None, settings)
+    return annotation_of(trace.response, Reader(settings).read(trace.response, opened))
 
 
 def annotation_of(text: str, reading: Reading) -> Annotation:
     """Spans for a text that has been read already."""
-    places, within, moves = _Places(text, reading), reading.thinking_words, reading.thinking_moves
-    rows = moves[["first", "cue_end", "end", "category", "doubt_first", "recovery_end"]].tolist()
+    places, repeats = _Places(text, reading), reading.words["times"] > 0
+    moves, recoveries = [], []
+    rows = reading.thinking_moves[["first", "cue_end", "end", "category", "doubt_first", "recovery_end"]].tolist()
+    for first, cue_end, end, category, doubt_first, recovery_end in rows:
+        moves.append(Move(*places.span(first, end), CATEGORIES[category], places.ends[cue_end - 1]))
+        if doubt_first >= 0:
+            recoveries.append(Recovery(*places.span(first, recovery_end), places.starts[doubt_first]))
+    thinking_repeats = repeats[reading.in_thinking]
+    novelty = 1 - float(thinking_repeats.mean()) if len(thinking_repeats) else 1.0
     return Annotation(
-        Span(places.thinking_start, places.thinking_end, reading.novelty),
-        reading.thinking.closed,
-        tuple(
-            Move(*places.span(first, end), CATEGORIES[category], places.ends[cue_end - 1])
-            for first, cue_end, end, category, _, _ in rows
-        ),
-        tuple(Span(*places.span(*run)) for run in (runs(reading.in_cycle) + within.start).tolist()),
-        tuple(
-            Recovery(*places.span(first, end), max(places.starts[doubt], places.thinking_start))
-            for first, _, _, _, doubt, end in rows
-            if doubt >= 0
-        ),
-        tuple(
-            Span(places.starts[first], places.ends[end - 1], 0.0)
-            for first, end in (runs(reading.repeats) + within.start).tolist()
-        ),
-        tuple(map(tuple, reading.transitions.tolist())),
+        thinking=Span(places.blocks[0][0], places.blocks[-1][1], novelty),
+        blocks=places.blocks,
+        closed=reading.thinking.closed,
+        moves=tuple(moves),
+        cycles=tuple(Span(*places.span(first, end)) for first, end in places.runs(reading.in_cycle)),
+        recoveries=tuple(recoveries),
+        repeats=tuple(Span(places.starts[first], places.ends[end - 1], 0.0) for first, end in places.runs(repeats)),
+        transitions=tuple(map(tuple, reading.transition_counts.tolist())),
     )
 
 
-def top_category(text: str, cues: str | None) -> str | None:
-    tables = load_tables(cues)
-    row = read_whole(tables, text_bytes(text))[1]["cue"].min(initial=NO_CUE)
-    return None if row == NO_CUE else CATEGORIES[tables["cue_category"][row]]
-
-
 class _Places:
-    """Turns runs of words into spans of characters."""
+    """Turns runs of words into spans of characters, none of which leaves its block of thinking."""
 
     def __init__(self, text: str, reading: Reading) -> None:
-        self.text = text
-        continuations = np.flatnonzero(text_bytes(text) & 0xC0 == 0x80)
-
-        def characters(offsets: NDArray[np.integer]) -> list[int]:
-            return (offsets - np.searchsorted(continuations, offsets)).tolist()
-
-        self.thinking_start, self.thinking_end = characters(np.array([reading.thinking.start, reading.thinking.end]))
-        self.starts = [*characters(reading.words["start"]), len(text)]
-        self.ends = characters(reading.words["end"])
+        self.text, self.block_words = text, reading.block_words
+        self.blocks = tuple(map(tuple, reading.characters(reading.thinking.blocks).tolist()))
+        self.starts = [*reading.characters(reading.words["start"]).tolist(), len(text)]
+        self.ends = reading.characters(reading.words["end"]).tolist()
         self.new_before = [0, *np.cumsum(reading.words["times"] == 0).tolist()]
+
+    def runs(self, flags: NDArray[np.bool_]) -> list[list[int]]:
+        return [run for first, end in self.block_words for run in (first + runs(flags[first:end])).tolist()]
 
     def span(self, first: int, end: int) -> tuple[int, int, float]:
         """It takes in the symbols after its last word, up to the paragraph's end."""
-        last = self.ends[end - 1]
-        trailing = _BLANK_LINE.split(self.text[last : min(self.starts[end], self.thinking_end)], maxsplit=1)[0]
+        block = bisect_right(self.block_words, first, key=lambda words: words[0]) - 1
+        end = min(end, self.block_words[block][1])
+        last, limit = self.ends[end - 1], min(self.starts[end], self.blocks[block][1])
+        trailing = _BLANK_LINE.split(self.text[last:limit], maxsplit=1)[0]
         novelty = (self.new_before[end] - self.new_before[first]) / (end - first)
         return self.starts[first], last + len(trailing.rstrip()), novelty
 

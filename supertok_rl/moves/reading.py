@@ -1,4 +1,4 @@
-"""One finished response, read: the counts that the reward prices and the report sums."""
+"""The one reading of a response, which serves the reward, `annotate`, the report, calibration, mining and SFT."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,110 +9,133 @@ from numpy.typing import NDArray
 
 from supertok_rl.config.reward import CATEGORIES, MAX_TAG_BYTES, MovesConfig
 from supertok_rl.errors import InputError
-from supertok_rl.moves import ledger, reader
+from supertok_rl.moves import transitions
 from supertok_rl.moves.tables import Record, load_tables, read_whole, text_bytes
-from supertok_rl.traces.thinking import Style, Styles, Thinking, styles_of, unknown_style
+from supertok_rl.moves.tokens import Tokens
+from supertok_rl.moves.words import NO_MOVE
+from supertok_rl.traces.thinking import ANSWER, FRAME, THINKING, Style, Thinking, styles_of, unknown_style
 
 MAX_RESPONSE_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`words`, `moves` and `tally` cover the whole response, as the bill does. The properties cover its thinking."""
+    """Offsets count bytes. `words`, `moves` and `counts` cover the whole response, answer included."""
 
-    thinking: Thinking  # in bytes
-    words: NDArray[np.void]  # reader.WORD
-    moves: NDArray[np.void]  # ledger.MOVE
-    tally: Record  # ledger.TALLY
-    rules: Record
+    tokens: Tokens  # without ids, if only text was read
+    opened_by_prompt: bool | Style
+    thinking: Thinking
+    words: NDArray[np.void]  # words.WORD
+    moves: NDArray[np.void]  # transitions.MOVE
+    counts: Record  # transitions.COUNTS
 
     @cached_property
-    def thinking_words(self) -> slice:
-        first, end = np.searchsorted(self.words["start"], [self.thinking.start, self.thinking.end]).tolist()
-        return slice(first, end)
+    def block_words(self) -> list[list[int]]:
+        """The (first, end) of the words of each block of thinking."""
+        return np.searchsorted(self.words["start"], self.thinking.blocks).tolist()
+
+    @cached_property
+    def in_thinking(self) -> NDArray[np.bool_]:
+        """For each word, like the next two."""
+        flags = np.zeros(len(self.words), np.bool_)
+        for first, end in self.block_words:
+            flags[first:end] = True
+        return flags
+
+    @property
+    def in_loop(self) -> NDArray[np.bool_]:
+        """The kernel knows a loop once it is long enough. Here it is marked from its first word."""
+        lengths, flags = self.words["loop"], np.zeros(len(self.words), np.bool_)
+        for last in np.flatnonzero(lengths > np.append(lengths[1:], 0)).tolist():
+            flags[last + 1 - lengths[last] : last + 1] = True
+        return flags
+
+    @property
+    def in_cycle(self) -> NDArray[np.bool_]:
+        """Thinking that is in a loop, or that goes from doubt to doubt."""
+        flags = self.in_loop
+        transitions.mark_doubt_cycles(self.moves, flags)
+        return flags & self.in_thinking
 
     @cached_property
     def thinking_moves(self) -> NDArray[np.void]:
-        within = self.thinking_words
-        first, end = np.searchsorted(self.moves["first"], [within.start, within.stop])
-        return self.moves[first:end]
-
-    @cached_property
-    def in_cycle(self) -> NDArray[np.bool_]:
-        """For each word of the thinking."""
-        marks = np.zeros(len(self.words), np.bool_)
-        ledger.mark_cycles(self.rules, self.words[: self.thinking_words.stop], self.moves, marks)
-        return marks[self.thinking_words]
+        return self.moves[self.in_thinking[self.moves["first"]]]
 
     @property
-    def repeats(self) -> NDArray[np.bool_]:
-        """For each word of the thinking, whether it was said before."""
-        return self.words["times"][self.thinking_words] > 0
-
-    @property
-    def novelty(self) -> float:
-        repeats = self.repeats
-        return 1 - float(repeats.mean()) if len(repeats) else 1.0
-
-    @property
-    def cycles(self) -> int:
-        return len(runs(self.in_cycle))
-
-    @property
-    def recoveries(self) -> int:
-        return int(np.count_nonzero(self.thinking_moves["doubt_first"] >= 0))
-
-    @property
-    def move_counts(self) -> NDArray[np.int64]:
-        return np.bincount(self.thinking_moves["category"], minlength=len(CATEGORIES))
-
-    @property
-    def transitions(self) -> NDArray[np.int64]:
-        """How often each category (row) is followed by each (column), in the order of CATEGORIES."""
+    def transition_counts(self) -> NDArray[np.int64]:
+        """How often each category (row) is followed by each (column) in the thinking, in the order of CATEGORIES."""
         categories, size = self.thinking_moves["category"], len(CATEGORIES)
         return np.bincount(categories[:-1] * size + categories[1:], minlength=size * size).reshape(size, size)
 
+    @property
+    def token_zones(self) -> NDArray[np.int8]:
+        """THINKING, ANSWER or FRAME for each token. A response with no tags is THINKING."""
+        zones = np.full(len(self.tokens.ids), FRAME, np.int8)
+        for zone, parts in ((ANSWER, self.thinking.answers), (THINKING, self.thinking.blocks)):
+            for start, end in parts:
+                zones[self.tokens.within(start, end)] = zone
+        return zones
 
-class MoveReader:
+    @property
+    def token_loops(self) -> NDArray[np.bool_]:
+        return self.by_token(self.in_loop, False)
+
+    @property
+    def token_moves(self) -> NDArray[np.int8]:
+        """Each token's index into CATEGORIES, or NO_MOVE."""
+        categories = np.full(len(self.words), NO_MOVE, np.int8)
+        for first, end, category in self.moves[["first", "end", "category"]].tolist():
+            categories[first:end] = category
+        return self.by_token(categories, NO_MOVE)
+
+    def by_token(self, by_word: NDArray, before_any: int) -> NDArray:
+        """Give each token the value of the last word that starts before the token ends."""
+        words_begun = np.searchsorted(self.words["start"], self.tokens.bounds[1:])
+        return np.insert(by_word, 0, before_any)[words_begun]
+
+    def characters(self, offsets: NDArray[np.integer] | list) -> NDArray[np.int64]:
+        """Byte offsets as character offsets."""
+        return np.asarray(offsets) - np.searchsorted(self._continuation_bytes, offsets)
+
+    @cached_property
+    def _continuation_bytes(self) -> NDArray[np.int64]:
+        return np.flatnonzero(self.tokens.data & 0xC0 == 0x80)
+
+
+class Reader:
     """Reads finished responses under one set of settings. Safe to share between threads."""
 
     def __init__(self, settings: MovesConfig) -> None:
         # A copy may wake in a worker that has another working directory.
         self.settings = replace(settings, cues=str(Path(settings.cues).resolve())) if settings.cues else settings
-        self._styles = styles_of(settings)
-        self._tables = load_tables(settings.cues, self._styles)
-        self._rules = np.zeros(1, ledger.RULES)[0]
-        for name in ("settle_words", "recovery_words", "relapse_words", "loop_words"):
+        self.styles, self.tables = styles_of(settings), load_tables(settings)
+        self._rules = np.zeros(1, transitions.RULES)[0]
+        for name in ("settle_words", "recovery_words", "relapse_words"):
             self._rules[name] = getattr(settings, name)
         for source, row in settings.transitions.items():
             for target, weight in row.items():
                 self._rules["weights"][CATEGORIES.index(source), CATEGORIES.index(target)] = weight
 
-    def __reduce__(self) -> tuple[type["MoveReader"], tuple[MovesConfig]]:
-        return MoveReader, (self.settings,)
+    def __reduce__(self) -> tuple[type["Reader"], tuple[MovesConfig]]:
+        return Reader, (self.settings,)
 
-    def read(self, response: str | NDArray[np.uint8], opened: bool | Style = False) -> Reading:
-        """`response` is text, or bytes as `reader.spell` gives them. `opened` comes from `prompt_opening`."""
-        data = text_bytes(response) if isinstance(response, str) else response
+    def read(self, response: str | Tokens, opened: bool | Style = False) -> Reading:
+        """`opened` comes from `prompt_opening`."""
+        if isinstance(response, str):
+            response = Tokens(np.zeros(0, np.int64), text_bytes(response), np.zeros(1, np.int64), 0, slice(0))
+        data = response.data
         if len(data) > MAX_RESPONSE_BYTES:
             raise InputError(f"A response is over {MAX_RESPONSE_BYTES >> 20} MiB, the limit. Split or shorten it.")
-        stream, words = read_whole(self._tables, data, opened)
-        if stream["zone"] == reader.UNTAGGED:
+        words, found = read_whole(self.tables, data, opened)
+        tags = [(start, end, leads, zone, self.styles[style - 1]) for start, end, leads, zone, style in found.tolist()]
+        thinking = Thinking.of(tags, len(data) - 1, opened)
+        if not thinking.opened:
             unknown_style(data[:MAX_TAG_BYTES].tobytes().decode(errors="replace"))
-        moves, tally = np.empty(len(words), ledger.MOVE), np.zeros(1, ledger.TALLY)[0]
-        count = ledger.follow(self._rules, words, moves, tally)
-        return Reading(_thinking_of(stream, len(data) - 1, self._styles), words, moves[:count], tally, self._rules)
+        moves, counts = np.empty(len(words), transitions.MOVE), np.zeros(1, transitions.COUNTS)[0]
+        move_count = transitions.find(self._rules, words, moves, counts)
+        return Reading(response, opened, thinking, words, moves[:move_count], counts)
 
 
 def runs(flags: NDArray[np.bool_]) -> NDArray[np.int64]:
     """The (first, end) of each run of true flags."""
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
-
-
-def _thinking_of(stream: Record, size: int, styles: Styles) -> Thinking:
-    zone, start, style = int(stream["zone"]), int(stream["opened_at"]), int(stream["style"])
-    known = styles[style - 1] if style else None
-    if zone == reader.ANSWER:
-        return Thinking(start, int(stream["closed_at"]), int(stream["answer_at"]), True, True, known)
-    opened = zone == reader.THINKING
-    return Thinking(start, size, size if opened else 0, opened, False, known)

@@ -1,7 +1,6 @@
 """Compiles characters, delimiters and the cue table into the record that the reader looks things up in."""
 
 import re
-from collections import deque
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -10,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from supertok_rl.config.reward import CATEGORIES
+from supertok_rl.config.reward import CATEGORIES, MovesConfig
 from supertok_rl.errors import ConfigError
-from supertok_rl.moves import reader
-from supertok_rl.traces.thinking import STYLES, Style, Styles, closings_of, openings_of
+from supertok_rl.moves import words
+from supertok_rl.traces import thinking
+from supertok_rl.traces.thinking import STYLES, Style, Styles, closings_of, openings_of, styles_of
 
 DEFAULT_CUES = Path(__file__).with_name("cues.tsv")
-MAX_CUE_ENDINGS = reader.CUE_SLOTS // 2
+MAX_CUE_ENDINGS = words.CUE_SLOTS // 2
 
 _CHOICES = re.compile(r"\{([^{}]*)\}")
 _LETTERS = ((0x30, 0x39), (0x41, 0x5A), (0x61, 0x7A), (0xC0, 0xD6), (0xD8, 0xF6), (0xF8, 0xDFF), (0x1100, 0x1FFF))
@@ -29,25 +29,20 @@ _STYLE_NUMBERS = {style.name: number for number, style in enumerate(STYLES, 1)}
 Record = Any  # one row of a structured array; numpy's own type for it has no fields
 
 
-def load_tables(cues: str | None = None, styles: Styles = STYLES) -> Record:
-    """The tables for a cue file (`moves.cues`), or for the built-in one. Cached until the file changes."""
-    if cues is None:
-        return _compile(DEFAULT_CUES, 0, styles)
+def load_tables(settings: MovesConfig) -> Record:
+    """Cached until the cue file changes."""
+    path = Path(settings.cues).resolve() if settings.cues else DEFAULT_CUES
     try:
-        return _compile(Path(cues).resolve(), Path(cues).stat().st_mtime_ns, styles)
+        return _compile(path, path.stat().st_mtime_ns, styles_of(settings), settings.loop_words)
     except (OSError, UnicodeDecodeError) as error:
-        raise ConfigError(f"moves.cues: cannot read {cues} as UTF-8 text: {error}") from None
-
-
-def new_streams(count: int) -> NDArray[np.void]:
-    return np.zeros(count, reader.STREAM)
+        raise ConfigError(f"moves.cues: cannot read {settings.cues} as UTF-8 text: {error}") from None
 
 
 def restart(streams: NDArray[np.void], slot: int, opened: bool | Style = False) -> None:
     """Make one stream of a pool fresh. `opened` says that the prompt has opened the thinking, and in which style."""
+    zone, style = thinking.first_zone(opened)
     streams[slot : slot + 1].view(np.uint8).fill(0)
-    streams["zone"][slot] = reader.THINKING if opened else reader.UNTAGGED
-    streams["style"][slot] = _number(opened) if isinstance(opened, Style) else 0
+    streams["zone"][slot], streams["style"][slot] = zone, _number(style) if style else 0
 
 
 def text_bytes(text: str) -> NDArray[np.uint8]:
@@ -57,17 +52,19 @@ def text_bytes(text: str) -> NDArray[np.uint8]:
 
 def read_whole(
     tables: Record, data: NDArray[np.uint8], opened: bool | Style = False
-) -> tuple[Record, NDArray[np.void]]:
-    """The final state and the words of one finished text."""
-    streams = np.empty(1, reader.STREAM)
+) -> tuple[NDArray[np.void], NDArray[np.void]]:
+    """The words and the tags of one finished text."""
+    streams = np.empty(1, words.STREAM)
     restart(streams, 0, opened)
-    words = np.empty(reader.room_for(len(data)), reader.WORD)
-    return streams[0], words[: reader.read(tables, streams[0], data, words)]
+    found, tags = np.empty(len(data) // 2 + 4, words.WORD), np.empty(len(data), words.TAG)
+    word_count, tag_count = words.read(tables, streams[0], data, found, tags)
+    return found[:word_count], tags[:tag_count]
 
 
 @lru_cache(maxsize=8)
-def _compile(path: Path, _modified: int, styles: Styles) -> Record:
-    tables = np.zeros(1, reader.TABLES)[0]
+def _compile(path: Path, _modified: int, styles: Styles, loop_words: int) -> Record:
+    tables = np.zeros(1, words.TABLES)[0]
+    tables["loop_words"] = loop_words
     _add_characters(tables)
     _add_tags(tables, styles)
     _add_cues(tables, path)
@@ -75,13 +72,13 @@ def _compile(path: Path, _modified: int, styles: Styles) -> Record:
 
 
 def _add_characters(tables: Record) -> None:
-    for kind, ranges in ((reader.LETTER, (*_LETTERS, _HANGUL)), (reader.ALONE, _UNSPACED)):
+    for kind, ranges in ((words.LETTER, (*_LETTERS, _HANGUL)), (words.ALONE, _UNSPACED)):
         for first, last in ranges:
             tables["kind"][first : last + 1] = kind
-    tables["kind"][[ord(stop) for stop in ".?!:;—…。？！：；"]] = reader.STOP
-    tables["kind"][[ord(blank) for blank in " \t\r"]] = reader.BLANK
-    tables["kind"][ord("\n")] = reader.NEWLINE
-    tables["folded"][:] = np.arange(reader.CHARACTERS)
+    tables["kind"][[ord(stop) for stop in ".?!:;—…。？！：；"]] = words.STOP
+    tables["kind"][[ord(blank) for blank in " \t\r"]] = words.BLANK
+    tables["kind"][ord("\n")] = words.NEWLINE
+    tables["folded"][:] = np.arange(words.CHARACTERS)
     tables["folded"][:_CASED_BELOW] = [ord(chr(code).lower()[0]) for code in range(_CASED_BELOW)]
 
 
@@ -94,42 +91,41 @@ def _add_tags(tables: Record, styles: Styles) -> None:
     """An Aho-Corasick automaton: each state is the longest start of a tag that the bytes so far end with."""
     numbers = {tag.encode(): _number(style) for tag, style in openings_of(styles).items()}
     numbers |= {tag.encode(): -_number(style) for tag, style in closings_of(styles).items()}
-    starts = sorted({tag[:length] for tag in numbers for length in range(len(tag) + 1)})
-    children: dict[bytes, list[int]] = {start: [] for start in starts}
-    for state, start in enumerate(starts[1:], 1):
-        children[start[:-1]].append(state)
-    following = tables["next_tag"].reshape(-1, 256)
-    waiting = deque([(0, 0)])
-    while waiting:
-        state, fallback = waiting.popleft()
-        following[state] = following[fallback]
-        start, number = starts[state], numbers.get(starts[state], 0)
-        tables["tag_style"][state] = number
-        tables["tag_is_prose"][state] = number and styles[abs(number) - 1].is_prose
+    starts = sorted({tag[:length] for tag in numbers for length in range(len(tag) + 1)}, key=len)
+    states, following = {start: state for state, start in enumerate(starts)}, tables["next_tag"].reshape(-1, 256)
+    for start in starts[1:]:
+        following[states[start[:-1]], start[-1]] = states[start]
+    for state, start in enumerate(starts[1:], 1):  # shortest first, so a fallback's row is complete
+        fallback = next(states[start[cut:]] for cut in range(1, len(start) + 1) if start[cut:] in states)
+        following[state] = np.where(following[state], following[state], following[fallback])
+        tables["tag_style"][state] = numbers.get(start, 0)
         # "Here is" starts one tag and a great many sentences, whose words must be kept.
-        tables["tag_length"][state] = len(start) if number or not start[:1].isalpha() else 0
-        for child in children[starts[state]]:
-            waiting.append((child, following[state, starts[child][-1]]))
-            following[state, starts[child][-1]] = child
+        tables["tag_length"][state] = len(start) if start in numbers or not start[:1].isalpha() else 0
+    zones, by_number, flags = range(thinking.ANSWER + 1), dict(enumerate(styles, 1)), (False, True)
+    for zone, style, owner, opens, leads in product(zones, [0, *by_number], by_number, flags, flags):
+        counts = thinking.tag_counts(zone, by_number.get(style), by_number[owner], opens, leads)
+        tables["tag_counts"][zone, style, owner, int(opens), int(leads)] = counts
 
 
 def _add_cues(tables: Record, path: Path) -> None:
     rows = read_cues(path)
-    phrases = [(row, line, phrase) for row, (line, _, spelt) in enumerate(rows) for phrase in spelt]
+    phrases = [(row, line, phrase) for row, (line, _, choices) in enumerate(rows) for phrase in choices]
     # The reader itself cuts the phrases into words, so the two cannot disagree.
     ends = np.cumsum([len(phrase.encode()) + 1 for _, _, phrase in phrases])
-    _, words = read_whole(tables, text_bytes("\n".join(phrase for _, _, phrase in phrases)))
-    keys, bounds = words["key"].tolist(), [0, *np.searchsorted(words["start"], ends).tolist()]
+    found, _ = read_whole(tables, text_bytes("\n".join(phrase for _, _, phrase in phrases)))
+    keys, bounds = found["key"].tolist(), [0, *np.searchsorted(found["start"], ends).tolist()]
 
     endings: dict[int, list[int]] = {}  # hash -> the highest row that matches anywhere, and at an opening
     for (row, line, phrase), first, last in zip(phrases, bounds, bounds[1:], strict=False):
-        if not 1 <= last - first <= reader.MAX_CUE_WORDS:
-            raise ConfigError(f"{path}, line {line}: {phrase!r} must have 1 to {reader.MAX_CUE_WORDS} words.")
+        if not 1 <= last - first <= words.MAX_CUE_WORDS:
+            raise ConfigError(f"{path}, line {line}: {phrase!r} must have 1 to {words.MAX_CUE_WORDS} words.")
         ending = 0
         for key in reversed(keys[first:last]):
-            ending = (ending * reader.CUE_MIX + key) & 0xFFFFFFFF | 1
-            highest = endings.setdefault(ending, [reader.NO_CUE, reader.NO_CUE])
-        highest[:] = highest[0] if phrase.startswith("^") else min(highest[0], row), min(highest[1], row)
+            ending = (ending * words.CUE_MIX + key) & 0xFFFFFFFF | 1
+            highest = endings.setdefault(ending, [words.NO_CUE, words.NO_CUE])
+        highest[1] = min(highest[1], row)
+        if not phrase.startswith("^"):
+            highest[0] = min(highest[0], row)
     if len(endings) > MAX_CUE_ENDINGS:
         raise ConfigError(f"{path} holds too many cues: the limit is about {MAX_CUE_ENDINGS:,} words in all.")
 
@@ -137,7 +133,7 @@ def _add_cues(tables: Record, path: Path) -> None:
     for ending in endings:
         slot = ending >> 17
         while slot in slots:
-            slot = (slot + 1) % reader.CUE_SLOTS
+            slot = (slot + 1) % words.CUE_SLOTS
         slots[slot] = ending
     taken = list(slots)
     tables["cue_key"][taken] = list(endings)

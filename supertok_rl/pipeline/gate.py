@@ -18,7 +18,6 @@ from supertok_rl.runs.results import refuse_inputs, writing
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import is_held_out, stable_hash
-from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 if TYPE_CHECKING:
@@ -174,7 +173,7 @@ def _read_measures(model: str, control: str, traces: list[Trace], config: Config
     from supertok_rl.policy.model import context_length, load_settings
 
     context = context_length(load_settings(model))
-    maker = ExampleMaker(load_tokenizer(model, config.chat), styles_of(config.moves))
+    maker = ExampleMaker(load_tokenizer(model, config.chat), config.moves)
     examples = [example.abridged(config.gate.window, context) for example in maker.make_all(traces)]
     ours, theirs = _fit(model, examples), _fit(control, examples)
     return {
@@ -238,7 +237,7 @@ def _sampled_measures(
         return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
 
     ours, tokenizer = sample(model, "samples"), load_tokenizer(model, config.chat)
-    counts = [count_steps(trace, tokenizer, styles_of(config.moves)) for trace in ours]
+    counts = [count_steps(trace, tokenizer, config.moves) for trace in ours]
     steps, base_steps, leaked, answer_steps = per_problem(ours, counts)
     measures = {
         "sampled_savings": estimate(_savings, steps, base_steps),

@@ -13,18 +13,20 @@ import numpy as np
 import torch
 
 from supertok_rl.config import Config
+from supertok_rl.config.reward import MovesConfig
 from supertok_rl.errors import InputError
+from supertok_rl.moves.reading import Reader, Reading
+from supertok_rl.moves.tokens import Tokens
 from supertok_rl.progress import say
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
 from supertok_rl.traces.split import is_held_out, stable_hash
-from supertok_rl.traces.thinking import STYLES, Styles, Thinking, closes_thinking, opening_style, split_thinking
+from supertok_rl.traces.thinking import ANSWER, FRAME, THINKING, closes_thinking, opening_style, prompt_opening
 from supertok_rl.vocab.table import Supertokens
-from supertok_rl.vocab.token_bytes import Ids, offsets_of
+from supertok_rl.vocab.token_bytes import Ids
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
-# What part a token plays. FRAME is the tags and anything before the opening one.
-PROMPT, FRAME, THINKING, ANSWER = range(4)
+PROMPT = 0  # the role of a prompt's tokens; those of a response have their zones
 
 _NOTICES = {
     "empty": "{:,} traces are empty and were left out.",
@@ -73,8 +75,8 @@ class Example:
 class ExampleMaker:
     """Makes examples in base ids, and counts what was odd about the traces."""
 
-    def __init__(self, tokenizer: BaseTokenizer, styles: Styles = STYLES) -> None:
-        self.tokenizer, self._styles = tokenizer, styles
+    def __init__(self, tokenizer: BaseTokenizer, settings: MovesConfig | None = None) -> None:
+        self.tokenizer, self._reader = tokenizer, Reader(settings or MovesConfig())
         self.counts: Counter[str] = Counter()
         self._added = tuple(tokenizer.added_tokens)
         self._endings = {*tokenizer.eos_ids, tokenizer.pad_id}
@@ -86,21 +88,29 @@ class ExampleMaker:
         self.counts["read"] += 1
         prompt = self._prompt(trace)
         ids, ending = self._response(trace)
-        thinking = split_thinking(text := spelled(ids, self.tokenizer), prompt, styles=self._styles)
+        reading = self._read(ids, prompt)
+        text = reading.tokens.raw
         if not text.strip():
             self.counts["empty"] += 1
             return None
-        if (tagged := self._with_one_opening(text, thinking, prompt)) != text:
-            ids = self.tokenizer.encode(tagged)
-        roles = roles_of(ids, self.tokenizer, prompt, self._styles)
-        if trace.truncated or thinking.unfinished:
+        if (tagged := self._with_one_opening(reading, prompt)) != text:
+            ids = self.tokenizer.encode(tagged.decode(errors="replace"))
+        roles = self.roles(ids, prompt)
+        if trace.truncated or reading.thinking.unfinished:
             self.counts["unfinished"] += 1
         elif ending is not None:
-            ids, roles = [*ids, ending], np.append(roles, ANSWER if thinking.closed else roles[-1])
+            ids, roles = [*ids, ending], np.append(roles, ANSWER if reading.thinking.closed else roles[-1])
         # With no template and no BOS a prompt can be empty, and the first token would have nothing to follow.
         prompt_ids = self.tokenizer.encode(prompt) or self.tokenizer.encode("\n")
         roles = np.concatenate([np.full(len(prompt_ids), PROMPT), roles])
         return Example(np.array([*prompt_ids, *ids], np.int32), roles.astype(np.int8))
+
+    def roles(self, ids: Ids, prompt: str) -> np.ndarray:
+        """The part that each id of a response plays. With no tags it is all thinking, unless the prompt closed that."""
+        reading = self._read(ids, prompt)
+        if not reading.thinking.opened and closes_thinking(prompt, self._reader.styles):
+            return np.full(len(ids), ANSWER)
+        return reading.token_zones
 
     def report(self) -> None:
         for key, notice in _NOTICES.items():
@@ -127,35 +137,19 @@ class ExampleMaker:
         table = self.tokenizer.supertokens
         return ids if table is None else table.expand(ids), ending
 
-    def _with_one_opening(self, text: str, thinking: Thinking, prompt: str) -> str:
+    def _read(self, ids: Ids, prompt: str) -> Reading:
+        opened = prompt_opening(prompt, None, self._reader.settings)
+        return self._reader.read(Tokens.of(ids, self.tokenizer.token_bytes), opened)
+
+    def _with_one_opening(self, reading: Reading, prompt: str) -> bytes:
         """Traces come with and without the opening tag; this model's template decides who writes it."""
-        if thinking.style is None:
-            return text
-        if opening_style(prompt, self._styles) is None:
-            tagged = text if thinking.start else f"{thinking.style.opening}\n{text.lstrip(chr(10))}"
-        else:
-            tagged = text[thinking.start :].lstrip("\n") if thinking.start else text
-        return text if tagged == text else tagged.encode(errors="replace").decode()
-
-
-def spelled(ids: Ids, tokenizer: BaseTokenizer) -> str:
-    """Text that encodes back to the ids' own bytes, even where a sampled id broke a character."""
-    return tokenizer.token_bytes.join(ids).decode(errors="surrogateescape")
-
-
-def roles_of(ids: Ids, tokenizer: BaseTokenizer, prompt: str, styles: Styles) -> np.ndarray:
-    """The part that each id of a response plays. With no tags it is all thinking, unless the prompt closed that."""
-    text = spelled(ids, tokenizer)
-    thinking = split_thinking(text, prompt, styles=styles)
-    if not thinking.opened:
-        return np.full(len(ids), ANSWER if closes_thinking(prompt, styles) else THINKING)
-    start, end, answer = (
-        len(text[:offset].encode(errors="surrogateescape"))
-        for offset in (thinking.start, thinking.end, thinking.answer_start)
-    )
-    offsets = offsets_of(tokenizer.token_bytes.lengths(ids))
-    inside = (offsets[:-1] >= start) & (offsets[1:] <= end)
-    return np.select([inside, offsets[:-1] >= answer], [THINKING, ANSWER], FRAME)
+        text, style, opened_at = reading.tokens.raw, reading.thinking.style, reading.thinking.opened_at
+        template_opens = opening_style(prompt, self._reader.styles) is not None
+        if template_opens and opened_at:
+            return text[opened_at:].lstrip(b"\n")
+        if style is not None and not (template_opens or opened_at):
+            return f"{style.opening}\n".encode() + text.lstrip(b"\n")
+        return text
 
 
 def messages_of(trace: Trace) -> Messages:

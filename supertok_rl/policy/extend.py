@@ -31,7 +31,6 @@ from supertok_rl.runs.atomic import PathLike, write_json
 from supertok_rl.runs.kinds import EXTENDED_MODEL
 from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import TraceSource
-from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
@@ -61,7 +60,7 @@ def extend(
 
     with writing(out, EXTENDED_MODEL, overwrite, [traces, model, vocab]) as folder:
         check_extendable(source, table)
-        maker = ExampleMaker(tokenizer, styles_of(config.moves))
+        maker = ExampleMaker(tokenizer, config.moves)
         sample = sample_traces(training_traces(traces, config), config.extend.traces, config.seed)
         examples = list(maker.make_all(track(sample, "Encoding traces")))
         maker.report()

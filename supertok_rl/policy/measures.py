@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from supertok_rl.policy.examples import ANSWER, PROMPT, THINKING, Example, messages_of, roles_of
+from supertok_rl.config.reward import MovesConfig
+from supertok_rl.policy.examples import ANSWER, PROMPT, THINKING, Example, ExampleMaker, messages_of
 from supertok_rl.policy.model import Model
 from supertok_rl.policy.predictions import predict
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import STYLES, Styles
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 
@@ -50,10 +50,10 @@ def measure_fit(model: Model, tokenizer: BaseTokenizer, examples: Sequence[Examp
     return Fit._make([*sums.numpy().T, in_response, in_thinking])
 
 
-def count_steps(sample: Trace, tokenizer: BaseTokenizer, styles: Styles = STYLES) -> tuple[int, int, int, int]:
+def count_steps(sample: Trace, tokenizer: BaseTokenizer, moves: MovesConfig | None = None) -> tuple[int, int, int, int]:
     """Steps of thinking, the base tokens that its text needs, supertokens in the answer, and steps of the answer."""
     ids = np.array(tokenizer.trace_ids(sample), np.int64)
-    roles = roles_of(ids, tokenizer, tokenizer.chat_prompt(messages_of(sample)), styles)
+    roles = ExampleMaker(tokenizer, moves).roles(ids, tokenizer.chat_prompt(messages_of(sample)))
     thinking, answer = ids[roles == THINKING], ids[roles == ANSWER]
     # Encoded afresh: expanding would credit a policy that strings supertokens together in a wasteful way.
     base_steps = len(tokenizer.encode(tokenizer.decode(thinking)))

@@ -33,7 +33,6 @@ from supertok_rl.runs.kinds import SFT_MODEL
 from supertok_rl.runs.results import check_destination, writing
 from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.split import stable_hash
-from supertok_rl.traces.thinking import styles_of
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
@@ -103,7 +102,7 @@ def _examples(
     traces: TraceSource, tokenizer: BaseTokenizer, table: Supertokens | None, limit: int, config: Config
 ) -> tuple[list[Example], Counter[str]]:
     """Chosen by their base ids, so that a run and its control get the same traces in the same order."""
-    maker = ExampleMaker(tokenizer, styles_of(config.moves))
+    maker = ExampleMaker(tokenizer, config.moves)
     counts = maker.counts
 
     def fitting(examples: Iterable[Example]) -> Iterator[Example]:

@@ -48,7 +48,7 @@ def shaping(scores: Scores, config: ConfigLike = None, accuracy: Sequence[float]
     shaped = _among_correct(group, config, accuracy)
     if not recovery_decided(group):
         return shaped
-    # Checks are billed on every problem, and pay off on a few. A refund large enough to cover them could be faked,
+    # Checks are charged on every problem, and pay off on a few. A refund large enough to cover them could be faked,
     # so the few count for more instead.
     credit = config.reward.shaping_weight * config.reward.recovery * config.reward.recovery_credit
     return [part + credit * base for part, base in zip(shaped, accuracy_advantages(group, config), strict=True)]

@@ -5,7 +5,7 @@ import inspect
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
@@ -13,31 +13,22 @@ from supertok_rl.config import ConfigLike, as_config
 from supertok_rl.errors import InputError
 from supertok_rl.grading.grader import WRONG, Grader, Pending, Verdict, batches, details_of
 from supertok_rl.grading.verifier import Verifier
-from supertok_rl.moves.reading import MoveReader
+from supertok_rl.moves.reading import Reader, Reading
 from supertok_rl.reward.advantages import Scores, advantages
-from supertok_rl.reward.score import Bill, Score, correct_score
+from supertok_rl.reward.score import Score, score_if_right
 from supertok_rl.reward.steps import StepCounter
 from supertok_rl.runs.atomic import PathLike
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import prompt_opening, styles_of
+from supertok_rl.traces.thinking import prompt_opening
 from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import TokenizerLike, load_tokenizer
-
-
-@dataclass(frozen=True, slots=True)
-class _Billed:
-    """A score that waits for its grade."""
-
-    if_correct: float
-    fields: dict[str, float]
-    verdict: Pending
 
 
 class Reward:
     """`acc * (1 - length - confusion + recovery)` for a response's text or ids. Picklable and thread-safe.
 
-    `vocab` bills a base policy as if it had those supertokens; an extended model's tokenizer brings its own.
-    `verifier` and `verifier_kwargs` are those of `Grader`.
+    `vocab` counts a base policy's steps as if it had those supertokens; an extended model's tokenizer brings
+    its own. `verifier` and `verifier_kwargs` are those of `Grader`.
     """
 
     def __init__(
@@ -53,8 +44,8 @@ class Reward:
         self.tokenizer = load_tokenizer(tokenizer, self.config.chat)
         self.vocab = self._table(vocab)
         self.grader = Grader(self.config, verifier, verifier_kwargs)
-        self._reader = MoveReader(self.config.moves)
-        self._counter = StepCounter(self.tokenizer, self.vocab, styles_of(self.config.moves))
+        self._reader = Reader(self.config.moves)
+        self._counter = StepCounter(self.tokenizer, self.vocab, self._reader.styles)
         self._seconds, self._lock = 0.0, threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,15 +73,15 @@ class Reward:
         starts open. `mask` is 1 for each of the policy's own ids. `stopped` says that its thinking was closed for it.
         """
         told = {"ground_truth": ground_truth, "data_source": data_source, "extra_info": extra_info}
-        billed = self._bill(response, prompt, mask, stopped, correct=correct, truncated=truncated, **told)
-        return self._finish([billed])[0]
+        begun = self._begin(response, prompt, mask, stopped, correct=correct, truncated=truncated, **told)
+        return self._finish([begun])[0]
 
     async def score_async(self, response: Any, **details: Any) -> Score:
         """`__call__` for an event loop. Only an answer that waits for a grader's process is worth a thread."""
-        billed = self._bill(response, **details)
-        if callable(billed.verdict):
-            return (await asyncio.to_thread(self._finish, [billed]))[0]
-        return self._finish([billed])[0]
+        score, verdict = self._begin(response, **details)
+        if callable(verdict):
+            return (await asyncio.to_thread(self._finish, [(score, verdict)]))[0]
+        return self._finish([(score, verdict)])[0]
 
     def score_many(self, responses: Sequence[Any], ground_truth: Any = None, **columns: Any) -> list[Score]:
         """Score a batch, grading in parallel.
@@ -101,27 +92,38 @@ class Reward:
         inspect.signature(self.__call__).bind(responses, **columns)  # a misspelt keyword must not pass unread
         columns["ground_truth"] = ground_truth
         rows = zip(*(_column(name, values, len(responses)) for name, values in columns.items()), strict=True)
-        return self._finish(
-            [
-                self._bill(response, **dict(zip(columns, row, strict=True)))
-                for response, row in zip(responses, rows, strict=True)
-            ]
-        )
+        details = [dict(zip(columns, row, strict=True)) for row in rows]
+        return self._finish([self._begin(response, **told) for response, told in zip(responses, details, strict=True)])
 
     def score_traces(self, traces: Iterable[Trace]) -> list[Score]:
         """Score stored traces, from their ids where they have them."""
-        return [score for batch in batches(traces) for score in self._finish(list(map(self._bill_trace, batch)))]
+        return [score for batch in batches(traces) for score in self._finish(list(map(self._begin_trace, batch)))]
+
+    def read(self, response: Any, prompt: Any = None, mask: Any = None, stopped: bool = False) -> Reading:
+        """The reading that a score is made from. The arguments are those of `__call__`."""
+        opened = prompt_opening(prompt, self.tokenizer, self.config.moves)
+        return self._reader.read(self._counter.tokens(response, mask, stopped), opened)
+
+    def score_if_right(self, reading: Reading, truncated: bool = False, stopped: bool = False) -> Score:
+        return score_if_right(reading, self._counter.count(reading), self.config.reward, truncated, stopped)
+
+    def response_of(self, trace: Trace) -> str | list[int]:
+        """Its ids where it has them."""
+        if trace.token_ids is not None:
+            return self.tokenizer.trace_ids(trace)
+        if self.tokenizer.supertokens is not None:
+            raise InputError(
+                f"{trace.origin or 'A trace'} has no token_ids, and its text does not show which supertokens "
+                f"{self.tokenizer.name} emitted. Keep the ids, or give the base tokenizer and --vocab."
+            )
+        return trace.response
 
     def advantages(self, scores: Scores) -> list[float]:
         """For the rollouts of one problem."""
         return advantages(scores, self.config)
 
-    def correctness(self, traces: Iterable[Trace]) -> list[bool | None]:
-        """Each trace's grade alone. None where it could not be graded."""
-        return self.grader.correctness(traces, self.tokenizer)
-
     def take_seconds(self) -> float:
-        """The time spent reading and billing, grading apart, since this was last called."""
+        """The time spent reading and pricing, grading apart, since this was last called."""
         with self._lock:
             seconds, self._seconds = self._seconds, 0.0
         return seconds
@@ -137,65 +139,40 @@ class Reward:
             raise InputError(f"{self.tokenizer.name} was extended with another table of supertokens. Leave vocab out.")
         return table
 
-    def _bill_trace(self, trace: Trace) -> _Billed:
-        if trace.token_ids is None and self.tokenizer.supertokens is not None:
-            raise InputError(
-                f"{trace.origin or 'A trace'} has no token_ids, and its text does not show which supertokens "
-                f"{self.tokenizer.name} emitted. Keep the ids, or give the base tokenizer and --vocab."
-            )
-        response = trace.response if trace.token_ids is None else self.tokenizer.trace_ids(trace)
-        return self._bill(response, ground_truth=trace.ground_truth, stopped=trace.stopped, **details_of(trace))
+    def _begin_trace(self, trace: Trace) -> tuple[Score, Pending]:
+        details = details_of(trace)
+        return self._begin(self.response_of(trace), ground_truth=trace.ground_truth, stopped=trace.stopped, **details)
 
-    def _bill(self, response: Any, prompt: Any = None, mask: Any = None, stopped: Any = False, **told: Any) -> _Billed:
-        """`told` is the rest of `__call__`'s arguments, which are for the grader."""
-        started, settings = time.perf_counter(), self.config.reward
-        opened = prompt_opening(prompt, self.tokenizer, self.config.moves)
-        spelt = self._counter.spell(response, mask, bool(stopped))
-        reading = self._reader.read(spelt.data, opened)
-        steps = self._counter.count(spelt, reading.thinking)
-        terms = Bill.of(reading, steps.billed, settings, bool(stopped)).terms(settings)
-        unfinished = bool(told.get("truncated")) or reading.thinking.unfinished
-        fields = {
-            "length": terms[0],
-            "confusion": terms[1],
-            "recovery": 0.0 if unfinished else terms[2],
-            "steps": steps.total,
-            "thinking_steps": steps.thinking,
-            "supertokens": steps.supertokens,
-            "repeat_share": int(reading.tally["repeated"]) / max(len(reading.words), 1),
-            "transitions": reading.tally["transitions"],
-            "recoveries": reading.tally["recoveries"],
-            "truncated": unfinished,
-            "stopped": bool(stopped),
-            "empty_thinking": reading.thinking.closed and not reading.tally["thinking_words"],
-            "unknown_ids": spelt.unknown,
-            "skipped": unfinished and settings.unfinished == "skip",
-        }
+    def _begin(
+        self, response: Any, prompt: Any = None, mask: Any = None, stopped: Any = False, **told: Any
+    ) -> tuple[Score, Pending]:
+        """The score if it is right, and the verdict that will say. `told` is the rest of `__call__`'s arguments."""
+        started = time.perf_counter()
+        reading = self.read(response, prompt, mask, bool(stopped))
+        score = self.score_if_right(reading, bool(told.get("truncated")), bool(stopped))
         with self._lock:
             self._seconds += time.perf_counter() - started
-
-        verdict: Pending
         if (correct := told.get("correct")) is not None:  # spares decoding the response
-            verdict = WRONG if self.grader.gives_up(unfinished) else self.grader.given(correct)
-        else:
-            text = prompt if isinstance(prompt, str) else None
-            verdict = self.grader.begin(spelt.text(), prompt=text, opened=opened, **told)
-        if_correct = settings.floor if unfinished else correct_score(terms, settings)
-        return _Billed(if_correct, {name: float(value) for name, value in fields.items()}, verdict)
+            return score, self.grader.given(correct) if score.acc else WRONG
+        text, question = reading.tokens.raw.decode(errors="replace"), prompt if isinstance(prompt, str) else None
+        return score, self.grader.begin(text, prompt=question, opened=reading.opened_by_prompt, **told)
 
-    def _finish(self, batch: list[_Billed]) -> list[Score]:
-        return list(map(_graded, batch, self.grader.settle([billed.verdict for billed in batch])))
+    def _finish(self, batch: list[tuple[Score, Pending]]) -> list[Score]:
+        verdicts = self.grader.settle([verdict for _, verdict in batch])
+        return [_graded(score, verdict) for (score, _), verdict in zip(batch, verdicts, strict=True)]
 
 
-def _graded(billed: _Billed, verdict: Verdict) -> Score:
-    return Score(
-        score=billed.if_correct if verdict.correct else 0.0,
-        acc=float(bool(verdict.correct)),
-        grader_error=float(verdict.fault is not None),
+def _graded(score: Score, verdict: Verdict) -> Score:
+    if not verdict.correct:
+        score = score.as_wrong()
+    if verdict.fault is None:
+        return score
+    return replace(
+        score,
+        grader_error=1.0,
         grader_timeout=float(verdict.fault == "timeout"),
         bad_gold=float(verdict.fault == "bad_gold"),
-        bad_answer=float(verdict.fault is not None and verdict.correct is False),
-        **billed.fields,
+        bad_answer=float(verdict.correct is False),
     )
 
 

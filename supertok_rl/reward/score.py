@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from supertok_rl.config.reward import RewardConfig
 
@@ -44,6 +44,9 @@ class Score:
     def __float__(self) -> float:
         return float(self.score)
 
+    def as_wrong(self) -> "Score":
+        return replace(self, score=0.0, acc=0.0)
+
     def as_dict(self) -> dict[str, float]:
         return {name: float(getattr(self, name)) for name in FIELDS}
 
@@ -56,40 +59,60 @@ class Score:
 FIELDS: tuple[str, ...] = Score.__match_args__
 
 
-@dataclass(frozen=True, slots=True)
-class Bill:
-    """What a response costs, in steps."""
+class Steps(NamedTuple):
+    total: int
+    charged: int  # less a leading tag
+    thinking: int = 0
+    supertokens: int = 0
 
-    steps: float
-    repeats: float
-    transitions: float
-    stop: float
-    refund: float
 
-    @classmethod
-    def of(cls, reading: "Reading", steps: float, settings: RewardConfig, stopped: bool = False) -> "Bill":
-        _, restated, repeated, _, confusing, productive, _, recovered_words = reading.tally.item()
-        repeats = settings.restate_cost * restated + settings.repeat_cost * repeated
-        # Where a step holds several words, as with supertokens or Chinese, a word must earn less to stay a net cost.
-        word_size = min(1.0, steps / max(len(reading.words), 1))
-        refund = settings.refund_rate * word_size * recovered_words + settings.transition_cost * productive
-        return cls(
-            steps,
-            settings.loop_cost * repeated + _capped(repeats, settings.repeat_cap * steps),
-            _capped(settings.transition_cost * confusing, settings.transition_cap * steps),
-            settings.stopped_cost * steps * stopped,
-            _capped(refund, settings.refund_cap * steps),
-        )
+def score_if_right(reading: "Reading", steps: Steps, settings: RewardConfig, truncated: bool, stopped: bool) -> Score:
+    """The score before grading. An unfinished response is wrong already, unless `reward.unfinished` is `grade`."""
+    length, confusion, recovery = _terms(reading, steps.charged, settings, stopped)
+    unfinished = truncated or reading.thinking.unfinished
+    if unfinished:
+        acc, recovery = float(settings.unfinished == "grade"), 0.0
+        score = acc * settings.floor
+    else:
+        acc, score = 1.0, correct_score((length, confusion, recovery), settings)
+    return Score(
+        score,
+        acc,
+        length,
+        confusion,
+        recovery,
+        steps=float(steps.total),
+        thinking_steps=float(steps.thinking),
+        supertokens=float(steps.supertokens),
+        repeat_share=int(reading.counts["repeated"]) / max(len(reading.words), 1),
+        transitions=float(reading.counts["transitions"]),
+        recoveries=float(reading.counts["recoveries"]),
+        truncated=float(unfinished),
+        stopped=float(stopped),
+        empty_thinking=float(reading.thinking.closed and not reading.counts["thinking_words"]),
+        unknown_ids=float(reading.tokens.unknown),
+        skipped=float(unfinished and settings.unfinished == "skip"),
+    )
 
-    def terms(self, settings: RewardConfig) -> tuple[float, float, float]:
-        """Length, confusion and recovery: what each part of the bill adds to the cost of the parts before it."""
-        charged = self.steps + self.repeats + self.transitions + self.stop
-        plain, confused, refunded = (_cost(bill, settings) for bill in (self.steps, charged, charged - self.refund))
-        return (
-            settings.length * plain,
-            settings.confusion * (confused - plain),
-            settings.recovery * (confused - refunded),
-        )
+
+def _terms(reading: "Reading", steps: int, settings: RewardConfig, stopped: bool) -> tuple[float, float, float]:
+    """Length, confusion and recovery.
+
+    All three are priced in steps. Repeats, transitions and a stop add to the response's steps and recoveries take some
+    off, which gives its effective length. Each term is what its part adds to the cost of the parts before it. Repeats
+    are charged by the word, in a loop or not, so that breaking a loop into short pieces gains nothing.
+    """
+    _, restated, repeated, _, confusing, productive, _, recovered_words = reading.counts.item()
+    repeats = settings.restate_cost * restated + settings.repeat_cost * repeated
+    repeats = settings.loop_cost * repeated + _capped(repeats, settings.repeat_cap * steps)
+    transitions = _capped(settings.transition_cost * confusing, settings.transition_cap * steps)
+    charged = steps + repeats + transitions + settings.stopped_cost * steps * stopped
+    # Where a step holds several words, as with supertokens or Chinese, a word must earn less to stay a net cost.
+    word_size = min(1.0, steps / max(len(reading.words), 1))
+    refund = settings.refund_rate * word_size * recovered_words + settings.transition_cost * productive
+    effective = charged - _capped(refund, settings.refund_cap * steps)
+    plain, confused, refunded = (_cost(length, settings) for length in (steps, charged, effective))
+    return settings.length * plain, settings.confusion * (confused - plain), settings.recovery * (confused - refunded)
 
 
 def correct_score(terms: tuple[float, float, float], settings: RewardConfig) -> float:
@@ -103,7 +126,7 @@ def _capped(amount: float, cap: float) -> float:
     return amount / (1 + (amount / cap) ** 4) ** 0.25 if cap > 1e-9 else 0.0
 
 
-def _cost(bill: float, settings: RewardConfig) -> float:
+def _cost(length: float, settings: RewardConfig) -> float:
     """With the square root, a 10% cut is worth about the same over a hundredfold range of lengths."""
-    root = math.sqrt(bill)
+    root = math.sqrt(length)
     return (1 - settings.floor) * root / (root + math.sqrt(settings.length_scale))

@@ -45,10 +45,11 @@ class Calibration:
     def settings(self) -> dict[str, Any]:
         """What a config must hold for the promise to apply."""
         rule = {key: getattr(self.config.stopping, key) for key in _RULE_KEYS}
-        settings = {"stopping": {"threshold": self.threshold, **rule}, "reward": {"length_scale": self.length_scale}}
+        moves: dict[str, Any] = {"loop_words": self.config.moves.loop_words}
         if cues := self.config.moves.cues:
-            settings["moves"] = {"cues": literal(Path(cues).resolve())}
-        return settings
+            moves["cues"] = literal(Path(cues).resolve())
+        stopping = {"threshold": self.threshold, **rule}
+        return {"stopping": stopping, "moves": moves, "reward": {"length_scale": self.length_scale}}
 
     def summary(self) -> list[str]:
         lines = [

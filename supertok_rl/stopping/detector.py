@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supertok_rl.config import ConfigLike, as_config
-from supertok_rl.moves import reader
-from supertok_rl.moves.tables import load_tables, new_streams, restart
+from supertok_rl.moves.reading import Reader
+from supertok_rl.moves.tables import restart
+from supertok_rl.moves.words import STREAM, TAG, WORD
 from supertok_rl.stopping.profile import Profile, profile
 from supertok_rl.stopping.staleness import NO_BUDGET, REASONS, WATCH, advance, rule_of
 from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import Style, prompt_opening, styles_of
+from supertok_rl.traces.thinking import Style, prompt_opening
 from supertok_rl.vocab.token_bytes import Ids
 from supertok_rl.vocab.tokenizer import TokenizerLike, load_tokenizer
 
@@ -39,14 +40,14 @@ class Detector:
         self.config = as_config(config)
         self.tokenizer = load_tokenizer(tokenizer, self.config.chat)
         self.settings = self.config.stopping
-        self._styles = styles_of(self.config.moves)
-        self._tables, self._rule = load_tables(self.config.moves.cues, self._styles), rule_of(self.settings)
-        spelling = self.tokenizer.token_bytes
-        is_eos = np.isin(np.arange(len(spelling)), list(self.tokenizer.eos_ids))
-        self._spelling = spelling.blob, spelling.offsets, is_eos
-        self._words = np.empty(reader.room_for(int(np.diff(spelling.offsets).max())), reader.WORD)
-        self._closing_lengths = np.zeros(1 + len(self._styles), np.int64)  # filled in once a stream has a budget
-        self._streams, self._watches = new_streams(0), np.zeros(0, WATCH)
+        self._reader, self._rule = Reader(self.config.moves), rule_of(self.settings)
+        token_bytes = self.tokenizer.token_bytes
+        is_eos = np.isin(np.arange(len(token_bytes)), list(self.tokenizer.eos_ids))
+        self._vocabulary = token_bytes.blob, token_bytes.offsets, is_eos
+        longest = int(np.diff(token_bytes.offsets).max())
+        self._scratch = np.empty(longest, WORD), np.empty(longest, TAG)
+        self._closing_lengths = np.zeros(1 + len(self._reader.styles), np.int64)  # filled in once a stream has a budget
+        self._streams, self._watches = np.zeros(0, STREAM), np.zeros(0, WATCH)
         self._free: list[int] = []
         self._lock = threading.Lock()
 
@@ -60,16 +61,16 @@ class Detector:
     def advance(self, slots: NDArray[np.int64], ids: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Push ids[i] to the stream whose `slot` is slots[i], for a whole batch in one call.
 
-        Returns for each id whether its stream stopped `watching` there. Negative ids must be left out.
+        Returns for each id whether its stream stopped, finished or ran out of room there. Leave negative ids out.
         """
         with self._lock:
-            state = self._streams, self._watches, self._words
-            return advance(self._tables, self._rule, self._spelling, self._closing_lengths, *state, slots, ids)
+            state = self._streams, self._watches, *self._scratch
+            return advance(self._reader.tables, self._rule, self._vocabulary, self._closing_lengths, *state, slots, ids)
 
     def replay(self, trace: Trace | str, *, max_tokens: int | None = None) -> Replay:
         """Where a live stream would have stopped this response."""
         trace = Trace(trace) if isinstance(trace, str) else trace
-        # Encoding costs many times more than reading, and ids that spell the same bytes read the same.
+        # Encoding costs many times more than reading, and ids for the same bytes read the same.
         unchanged = trace.token_ids is None and unicodedata.is_normalized("NFC", trace.response)
         if unchanged and max_tokens is None and self.profile(trace).stop_at(self.settings.threshold) is None:
             return Replay()
@@ -80,7 +81,7 @@ class Detector:
         return Replay(self._characters_of(ids[: stream.stop_at], trace.response), stream.reason)
 
     def profile(self, trace: Trace) -> Profile:
-        return profile(trace, self.config, self._opening(trace.prompt))
+        return profile(self._reader.read(trace.response, self._opening(trace.prompt)), self.settings)
 
     def answer_limit(self, max_tokens: int | None) -> int:
         """How many ids may follow the closing text. A model that looped may well loop in its answer too."""
@@ -89,7 +90,7 @@ class Detector:
     @cached_property
     def _closings(self) -> list[list[int]]:
         """In the order that a watch's `closing` counts them."""
-        texts = [_WITHOUT_THINKING, *(style.closing_text for style in self._styles)]
+        texts = [_WITHOUT_THINKING, *(style.closing_text for style in self._reader.styles)]
         return [self.tokenizer.encode(self.settings.closing_text or text) for text in texts]
 
     def _opening(self, prompt: str | Ids | None) -> bool | Style:
@@ -111,21 +112,21 @@ class Detector:
 
     def _grow(self) -> None:
         size = len(self._streams)
-        streams, watches = new_streams(2 * size + 1), np.zeros(2 * size + 1, WATCH)
+        streams, watches = np.zeros(2 * size + 1, STREAM), np.zeros(2 * size + 1, WATCH)
         streams[:size], watches[:size] = self._streams, self._watches
         self._streams, self._watches = streams, watches
         self._free.extend(reversed(range(size, len(streams))))
 
     def _characters_of(self, ids: Sequence[int], response: str) -> int:
-        """How much of the response its first ids spell. It may lack their special tokens, or not be normalised."""
+        """How much of the response its first ids cover. It may lack their special tokens, or not be normalised."""
         if response.startswith(text := self.tokenizer.decode(ids)):
             return len(text)
         text = unicodedata.normalize("NFC", self.tokenizer.decode(ids, skip_special_tokens=True)).lstrip()
 
-        def spelt(end: int) -> int:
+        def normal_length(end: int) -> int:
             return len(unicodedata.normalize("NFC", response[:end]).lstrip())
 
-        return bisect_left(range(len(response)), len(text), key=spelt)
+        return bisect_left(range(len(response)), len(text), key=normal_length)
 
 
 class Stream:
@@ -153,29 +154,20 @@ class Stream:
         return self.stop_at is not None
 
     @property
-    def watching(self) -> bool:
-        """False once later ids can change nothing: it stopped, the thinking or the response ended, or room ran out."""
-        return not self._field("ended")
-
-    @property
     def stop_at(self) -> int | None:
         """How many ids came before the stop."""
-        return int(self._field("stop_at")) or None
+        return self._field("stop_at") or None
 
     @property
     def reason(self) -> str | None:
-        return REASONS[int(self._field("reason"))] if self.stop_at else None
-
-    @property
-    def staleness(self) -> float:
-        return float(self._field("staleness"))
+        return REASONS[self._field("reason")] if self.stop_at else None
 
     @property
     def closing_ids(self) -> list[int]:
-        return list(self._detector._closings[int(self._field("closing"))])
+        return list(self._detector._closings[self._field("closing")])
 
-    def _field(self, name: str) -> float:
-        return self._detector._watches[name][self.slot]
+    def _field(self, name: str) -> int:
+        return int(self._detector._watches[name][self.slot])
 
 
 def _within_budget(tokens: int, max_tokens: int | None) -> int:

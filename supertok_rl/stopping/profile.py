@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from supertok_rl.config import Config
-from supertok_rl.moves.tables import load_tables, read_whole, text_bytes
+from supertok_rl.config.stopping import StoppingConfig
+from supertok_rl.moves.reading import Reading
 from supertok_rl.stopping.staleness import LEVELS, REASONS, RECORD_HIGH, WATCH, level_of, record_highs, rule_of
-from supertok_rl.traces.record import Trace
-from supertok_rl.traces.thinking import Style, prompt_opening, styles_of
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -17,7 +15,7 @@ class Profile:
     """Offsets count characters. A live stop comes at the end of the token that holds the same point."""
 
     length: int
-    thinking_end: int
+    thinking_end: int  # of the last block
     highs: NDArray[np.void]  # of RECORD_HIGH, rising
 
     @property
@@ -47,12 +45,11 @@ class Profile:
         return self.highs[index] if index < len(self.highs) else None
 
 
-def profile(trace: Trace, config: Config, opened: bool | Style | None = None) -> Profile:
-    """`opened` says whether the prompt opened the thinking, for a caller that knows more than the trace shows."""
-    data = text_bytes(trace.response)
-    opened = prompt_opening(trace.prompt, None, config.moves) if opened is None else opened
-    stream, words = read_whole(load_tables(config.moves.cues, styles_of(config.moves)), data, opened)
-    highs = np.empty(len(words), RECORD_HIGH)
-    count = record_highs(rule_of(config.stopping), np.zeros(1, WATCH)[0], words, data, highs)
-    thinking = data[: stream["closed_at"]] if stream["answer_at"] else data[:-1]
-    return Profile(len(trace.response), int(np.count_nonzero(thinking & 0xC0 != 0x80)), highs[:count].copy())
+def profile(reading: Reading, settings: StoppingConfig) -> Profile:
+    size = len(reading.tokens.data) - 1
+    highs = np.empty(len(reading.words), RECORD_HIGH)
+    count = record_highs(rule_of(settings), np.zeros(1, WATCH)[0], reading.words, highs)
+    highs = highs[:count][highs["offset"][:count] <= size]  # a live stream never learns that its last word has ended
+    highs["offset"] = reading.characters(highs["offset"])
+    length, thinking_end = reading.characters([size, reading.thinking.blocks[-1][1]]).tolist()
+    return Profile(length, thinking_end, highs)

@@ -1,13 +1,17 @@
-"""Where thinking starts and ends, in each model family's delimiters."""
+"""Where thinking starts and ends, in each model family's delimiters. `tag_counts` is the one rule."""
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 from supertok_rl.config.reward import MAX_TAG_BYTES, MovesConfig
+
+# Zones. Text before any tag is UNTAGGED, and is read as thinking, since a stream cannot know what will follow.
+# FRAME is for tokens alone: those that hold part of a tag.
+UNTAGGED, FRAME, THINKING, ANSWER = range(4)
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # hashed by identity, being a cache's key for every response
@@ -76,20 +80,63 @@ _MOST_REPORTED = 5
 _reported_tags: set[str] = set()
 
 
+# One that counted: its start and end, whether it leads, and the zone and style that follow it.
+Tag = tuple[int, int, bool, int, Style]
+
+
 @dataclass(frozen=True, slots=True)
 class Thinking:
-    """Character offsets in a response. One with no tags at all is thinking and answer at once."""
+    """The (start, end) of a response's parts, without their tags. One with no tags is thinking and answer at once."""
 
-    start: int
-    end: int
-    answer_start: int  # past the closing tag; the response's length if thinking never closed; 0 with no tags
+    blocks: list[tuple[int, int]]  # of thinking; at least one
+    answers: list[tuple[int, int]]  # what follows each closed block
+    opened_at: int  # past the first block's opening tag, if the response has one; else 0
     opened: bool  # by a tag or by the prompt
-    closed: bool
+    closed: bool  # the last block
     style: Style | None
 
     @property
     def unfinished(self) -> bool:
         return self.opened and not self.closed
+
+    @classmethod
+    def of(cls, tags: Iterable[Tag], length: int, opened: bool | Style) -> "Thinking":
+        """Cut a response at its tags. `opened` comes from `prompt_opening`."""
+        zone, style = first_zone(opened)
+        blocks, answers, start, opened_at = [], [], 0, 0
+        for tag_start, tag_end, leads, next_zone, next_style in tags:
+            if zone == ANSWER:
+                answers.append((start, tag_start))
+            elif next_zone == ANSWER or not leads:
+                blocks.append((start, tag_start))
+            if next_zone == THINKING and not answers:
+                opened_at = tag_end
+            zone, style, start = next_zone, next_style, tag_end
+        if zone != ANSWER:
+            blocks.append((start, length))
+        if zone != THINKING:
+            answers.append((start, length))
+        return cls(blocks, answers, opened_at, zone != UNTAGGED, zone == ANSWER, style)
+
+
+def first_zone(opened: bool | Style) -> tuple[int, Style | None]:
+    if isinstance(opened, Style):
+        return THINKING, opened
+    return THINKING if opened else UNTAGGED, None
+
+
+def tag_counts(zone: int, style: Style | None, owner: Style, opens: bool, leads: bool) -> bool:
+    """Whether a tag of the style `owner` opens or closes thinking here, or is plain text.
+
+    Once a style is open, only its own closing tag or </think> ends it, so a model may think about other tags. After
+    that only the same style opens another block, as it does after a tool's reply. A tag `leads` if it is within
+    LEADING_BYTES of the start. `split_thinking` applies this to text, and the streaming reader has it as a table.
+    """
+    if zone == ANSWER:
+        return opens and owner is style and not owner.is_prose
+    if opens:
+        return leads or (zone == UNTAGGED and not owner.is_prose)
+    return owner is style or owner.name == THINK.name or (style is None and not owner.is_prose)
 
 
 def styles_of(settings: MovesConfig) -> Styles:
@@ -161,21 +208,14 @@ def _left_by(prompt: str, styles: Styles) -> Style | bool | None:
 def split_thinking(
     response: str, prompt: str | None = None, *, opened: bool | Style = False, styles: Styles = STYLES
 ) -> Thinking:
-    """Find the first block of thinking. `opened` says that the chat template opens it, where no prompt shows that.
-
-    Once a style is open, only its own closing tag or </think> ends it, so a model may think about other tags.
-    """
-    style = opening_style(prompt, styles) or (opened if isinstance(opened, Style) else None)
-    is_open = style is not None or (bool(opened) and not closes_thinking(prompt, styles))
-    start = 0
-    while found := _next_tag(response, start, styles, style, is_open):
-        tag, owner = found
-        if tag[0] in owner.closings:
-            return Thinking(start, tag.start(), tag.end(), True, True, owner)
-        is_open, style, start = True, owner, tag.end()
-    if not is_open:
+    """Offsets count characters. `opened` says that the chat template opens the thinking, where no prompt shows that."""
+    if not isinstance(opened, Style) and closes_thinking(prompt, styles):
+        opened = False
+    opened = opening_style(prompt, styles) or opened
+    thinking = Thinking.of(_tags_in(response, opened, styles), len(response), opened)
+    if not thinking.opened:
         unknown_style(response)
-    return Thinking(start, len(response), len(response) if is_open else 0, is_open, False, style)
+    return thinking
 
 
 def unknown_style(response: str) -> Style | None:
@@ -189,43 +229,32 @@ def unknown_style(response: str) -> Style | None:
 
 
 def answer_text(response: str, thinking: Thinking) -> str:
-    """What follows the thinking, less any block that the model opens again, as it does after a tool's reply."""
-    answer = response[thinking.answer_start :]
-    if thinking.style is None or thinking.style.is_prose:
-        return answer
-    first, *reopened = answer.split(thinking.style.opening)
-    style, styles = thinking.style, (THINK, thinking.style)
-    after_blocks = (block[split_thinking(block, opened=style, styles=styles).answer_start :] for block in reopened)
-    return "\n".join([first, *after_blocks])
+    return "\n".join(response[start:end] for start, end in thinking.answers)
 
 
-def _next_tag(
-    response: str, start: int, styles: Styles, style: Style | None, is_open: bool
-) -> tuple[re.Match[str], Style] | None:
-    openings, awaited, owners = _tags_that_count(styles, style, is_open)
-    tag = openings.search(response, start, LEADING_BYTES + MAX_TAG_BYTES)
-    if tag is None or not _leads(response, tag.start()):
-        tag = awaited.search(response, start)
-    return (tag, owners[tag[0]]) if tag else None
+def _tags_in(response: str, opened: bool | Style, styles: Styles) -> Iterator[Tag]:
+    (zone, style), start = first_zone(opened), 0
+    while True:
+        pattern, owners = _tags_that_count(styles, zone, style, leads=True)
+        found = pattern.search(response, start, LEADING_BYTES + MAX_TAG_BYTES)
+        leads = found is not None and len(response[: found.start()].encode(errors="surrogatepass")) <= LEADING_BYTES
+        if not leads:
+            found = _tags_that_count(styles, zone, style, leads=False)[0].search(response, start)
+        if found is None:
+            return
+        style, start = owners[found[0]], found.end()
+        zone = THINKING if found[0] in style.openings else ANSWER
+        yield found.start(), start, leads, zone, style
 
 
 @lru_cache(maxsize=256)
 def _tags_that_count(
-    styles: Styles, style: Style | None, is_open: bool
-) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, Style]]:
-    """Those that count at the very start, those that count anywhere, and each one's style."""
-    possible = tuple(one for one in styles if not one.is_prose) if style is None else (style, styles[0])
-    awaited = closings_of(possible) | ({} if is_open else openings_of(possible))
-    leading = openings_of(styles)
-    return _any_of(leading), _any_of(awaited), leading | awaited
-
-
-def _any_of(tags: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, tags)))
-
-
-def _leads(response: str, start: int) -> bool:
-    return start <= LEADING_BYTES and len(response[:start].encode(errors="surrogatepass")) <= LEADING_BYTES
+    styles: Styles, zone: int, style: Style | None, leads: bool
+) -> tuple[re.Pattern[str], dict[str, Style]]:
+    """A pattern for them, and each one's style. Searching for these alone is many times quicker than for all."""
+    every = openings_of(styles) | closings_of(styles)
+    owners = {tag: one for tag, one in every.items() if tag_counts(zone, style, one, tag in one.openings, leads)}
+    return re.compile("|".join(map(re.escape, owners)) or "(?!)"), owners
 
 
 def _report(tag: str, where: str) -> None:

@@ -43,7 +43,10 @@ class TokenBytes:
 
     def join(self, ids: Ids) -> bytes:
         ids = np.asarray(ids, np.int64)
-        return self.blob[spans(self.offsets.take(ids, mode="clip"), self.lengths(ids))].tobytes()
+        lengths = self.lengths(ids)
+        bounds = offsets_of(lengths)
+        shifts = self.offsets.take(ids, mode="clip") - bounds[:-1]  # from an id's place in the result to the blob
+        return self.blob[np.repeat(shifts, lengths) + np.arange(bounds[-1])].tobytes()
 
     def followed_by(self, pieces: Sequence[bytes]) -> "TokenBytes":
         more = TokenBytes.of(pieces)
@@ -51,7 +54,7 @@ class TokenBytes:
         return TokenBytes(np.concatenate([self.blob, more.blob]), offsets)
 
     def fingerprint(self, size: int) -> str:
-        """Identifies the first `size` ids by what they spell, however the tokenizer's file was written."""
+        """Identifies the first `size` ids by their bytes, however the tokenizer's file was written."""
         offsets = self.offsets[: size + 1]
         return sha256(offsets.astype("<i8").tobytes() + self.blob[: offsets[-1]].tobytes()).hexdigest()[:32]
 
@@ -59,12 +62,6 @@ class TokenBytes:
 def offsets_of(lengths: Ids) -> np.ndarray:
     """Where each of several runs starts when they are laid end to end, and then where the last ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The indices of several runs, end to end."""
-    offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
 def byte_alphabet() -> str:

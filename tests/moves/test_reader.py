@@ -1,7 +1,7 @@
-"""The streaming reader and the delimiters, against plain versions of each and on arbitrary bytes."""
+"""The streaming reader and the delimiters, on arbitrary bytes."""
 
 import re
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,9 +13,9 @@ from supertok_rl import annotate
 from supertok_rl.config import Config
 from supertok_rl.config.reward import MovesConfig
 from supertok_rl.errors import InputError
-from supertok_rl.moves import reader, reading
-from supertok_rl.moves.reading import MoveReader
-from supertok_rl.moves.tables import load_tables, new_streams, read_whole, restart, text_bytes
+from supertok_rl.moves import reading, words
+from supertok_rl.moves.reading import Reader
+from supertok_rl.moves.tables import load_tables, read_whole, restart, text_bytes
 from supertok_rl.traces.thinking import (
     STYLES,
     THINK,
@@ -32,62 +32,55 @@ PIECES = [*TAGS, *(tag[:-2] for tag in TAGS), *CUES, *"  \n\n.<a1é等😀\0\ud8
 odd_texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join)
 odd_bytes = st.lists(odd_texts.map(lambda text: text_bytes(text).tobytes()[:-1]) | st.binary(max_size=6), max_size=4)
 openings = st.sampled_from([False, False, True, *STYLES[:3], STYLES[-1]])
+TABLES = load_tables(MovesConfig())
 
 
 def words_of(text):
-    return read_whole(load_tables(), text_bytes(text))[1]
+    return read_whole(TABLES, text_bytes(text))[0]
 
 
 @settings(max_examples=300)
 @given(odd_bytes.map(b"".join), st.lists(st.integers(0, 300)), openings)
 def test_any_bytes_in_any_chunks_read_the_same(raw, cuts, opened):
     data = np.frombuffer(bytearray(raw + b" "), np.uint8)
-    whole, expected = read_whole(load_tables(), data, opened)
-    for edges in (sorted([0, *cuts, len(data)]), range(len(data) + 1)):
-        pool, found = new_streams(2), []
+    expected, states = [rows.tolist() for rows in read_whole(TABLES, data, opened)], set()
+    for edges in ([0, len(data)], sorted([0, *cuts, len(data)]), range(len(data) + 1)):
+        pool, found = np.zeros(2, words.STREAM), [[], []]
         restart(pool, 1, opened)
         for start, end in pairwise(edges):
-            words = np.empty(len(data) + 8, reader.WORD)
-            count = reader.read(load_tables(), pool[1], data[start:end], words)
-            assert count <= reader.room_for(len(data[start:end]))
-            found += words[:count].tolist()
-        assert found == expected.tolist()
-        assert pool[1].tobytes() == whole.tobytes()
+            rows = np.empty(len(data), words.WORD), np.empty(len(data), words.TAG)
+            counts = words.read(TABLES, pool[1], data[start:end], *rows)
+            assert max(counts) <= len(data[start:end])
+            found = [before + new[:count].tolist() for before, new, count in zip(found, rows, counts, strict=True)]
+        assert found == expected
         assert not any(pool[0].tobytes())
+        states.add(pool[1].tobytes())
+    assert len(states) == 1
 
 
 @settings(max_examples=400)
 @given(odd_texts, openings)
 def test_the_stream_finds_the_thinking_where_the_text_split_does(text, opened):
-    found, expected = MoveReader(Config().moves).read(text, opened).thinking, split_thinking(text, opened=opened)
+    found, expected = Reader(Config().moves).read(text, opened).thinking, split_thinking(text, opened=opened)
     assert (found.opened, found.closed, found.style) == (expected.opened, expected.closed, expected.style)
-    for name in ("start", "end", "answer_start"):
-        assert getattr(found, name) == len(text_bytes(text[: getattr(expected, name)])) - 1
+    for name in ("blocks", "answers", "opened_at"):
+        in_bytes = [len(text_bytes(text[:offset])) - 1 for offset in np.ravel(getattr(expected, name))]
+        assert np.ravel(getattr(found, name)).tolist() == in_bytes
 
 
 @settings(max_examples=300)
 @given(odd_texts | thinkings)
 def test_spans_are_ordered_and_inside_the_thinking(text):
     found, thinking = annotate(text), split_thinking(text)
-    assert (found.thinking.start, found.thinking.end) == (thinking.start, thinking.end)
+    assert list(found.blocks) == thinking.blocks
+    assert (found.thinking.start, found.thinking.end) == (thinking.blocks[0][0], thinking.blocks[-1][1])
     for spans in (found.moves, found.cycles, found.repeats):
         assert all(before.end <= after.start for before, after in pairwise(spans))
     for span in (*found.moves, *found.cycles, *found.recoveries, *found.repeats):
-        assert thinking.start <= span.start < span.end <= thinking.end
+        assert any(start <= span.start < span.end <= end for start, end in thinking.blocks)
         assert 0 <= span.novelty <= 1
     assert all(move.start < move.cue_end <= move.end for move in found.moves)
     assert np.sum(found.transitions) == max(len(found.moves) - 1, 0)
-
-
-@given(st.lists(st.sampled_from(["ab", "AB", "cd", "é", "É", "12", "xy", "k"]), min_size=5, max_size=60))
-def test_repeats_match_a_plain_set_of_contexts(tokens):
-    folded, seen, expected = [None] * 4 + [token.lower() for token in tokens], set(), []
-    for index in range(4, len(folded)):
-        contexts = {(*three, folded[index]) for three in combinations(folded[index - 4 : index], 3)}
-        expected.append(bool(contexts & seen) and index > 7)
-        seen |= contexts
-    found = (words_of(", ".join(tokens))["times"] > 0).tolist()
-    assert sum(a != b for a, b in zip(found, expected, strict=True)) <= 1  # a slot can be overwritten
 
 
 def test_a_filler_does_not_hide_a_repeat():
@@ -122,7 +115,7 @@ def test_each_style_is_found_with_its_opening_in_the_response_the_prompt_or_nowh
     nowhere = [] if style.is_prose else [(rest, None)]
     for text, prompt in ((style.opening + rest, None), (rest, f"Q{style.opening}\n"), *nowhere):
         thinking = split_thinking(text, prompt)
-        assert text[thinking.start : thinking.end].strip() == "Wait, add them."
+        assert [text[start:end].strip() for start, end in thinking.blocks] == ["Wait, add them."]
         assert answer_text(text, thinking).strip() == "4"
         assert [move.category for move in annotate(text, prompt=prompt).moves] == ["backtracking"]
 
@@ -144,3 +137,5 @@ def test_no_tags_is_finished_unless_the_prompt_opened_the_thinking():
 def test_thinking_that_opens_again_is_no_part_of_the_answer():
     text = "<think>a</think>call<think>b</think>4<think>c"
     assert answer_text(text, split_thinking(text)).split() == ["call", "4"]
+    assert [text[start:end] for start, end in split_thinking(text).blocks] == ["a", "b", "c"]
+    assert split_thinking(text).unfinished and not split_thinking(text + "</think>").unfinished

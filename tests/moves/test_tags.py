@@ -50,7 +50,7 @@ def test_the_users_pair_reaches_all_that_reads_thinking(tokenizer, pair):
     assert stream.push(tokenizer.encode(opening + LOOP * 200))
     assert tokenizer.decode(stream.closing_ids).strip() == closing
 
-    example = ExampleMaker(tokenizer, thinking.styles_of(config.moves)).make(Trace(text, prompt="Q"))
+    example = ExampleMaker(tokenizer, config.moves).make(Trace(text, prompt="Q"))
     assert tokenizer.decode(example.ids[example.roles == ANSWER].tolist()).startswith(" The sum")
     traces = [Trace(f"{opening}Let me check {n} again.{closing} The sum of both is {n}.") for n in range(40)]
     table = mine(traces, tokenizer, size=20, config=config)

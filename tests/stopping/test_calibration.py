@@ -7,6 +7,7 @@ from support.tiny import tiny_tokenizer
 
 from supertok_rl.config import Config, load_config
 from supertok_rl.errors import InputError
+from supertok_rl.moves.reading import Reader
 from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.stopping.conformal import lowest_safe_level
 from supertok_rl.stopping.curve import cap_curve, curve
@@ -97,7 +98,10 @@ def test_traces_that_cannot_give_the_promise_are_refused(calibrate, tmp_path, tr
 
 def test_the_curve_counts_the_thinking_after_each_stop():
     traces = [Trace(row["response"]) for row in rows(30)]
-    profiles, correct = [profile(trace, Config()) for trace in traces], [True, None] * 30
+    profiles, correct = (
+        [profile(Reader(Config().moves).read(trace.response), Config().stopping) for trace in traces],
+        [True, None] * 30,
+    )
     found = curve(profiles, correct)
     for index in (0, 200, 520, len(found.settings) - 1):
         stops = [one.stop_at(found.settings[index]) for one in profiles]

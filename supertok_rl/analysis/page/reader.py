@@ -16,10 +16,10 @@ from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config
 from supertok_rl.moves import CATEGORIES
 from supertok_rl.moves.api import annotation_of
-from supertok_rl.moves.reading import Reading
 from supertok_rl.reward.advantages import batch_advantages
 from supertok_rl.reward.score import Score, correct_score
 from supertok_rl.traces.record import Trace
+from supertok_rl.traces.thinking import THINKING
 
 MOST_CHARACTERS = 200_000  # of one response
 _PROMPT_CHARACTERS = 4000
@@ -86,8 +86,8 @@ def _whole(text: str) -> str:
 
 def _row(pick: Pick, survey: Survey) -> dict[str, Any]:
     trace, measures, config = pick.trace, survey.measures, survey.measurer.config
-    reading = survey.measurer.read(trace)
-    annotation, shown = annotation_of(trace.response, reading), min(len(trace.response), MOST_CHARACTERS)
+    annotation = annotation_of(trace.response, survey.measurer.read_text(trace))
+    shown = min(len(trace.response), MOST_CHARACTERS)
     stop = survey.profiles[pick.index].stop_at(config.stopping.threshold)
 
     def spans(found: Iterable[Any]) -> list[tuple[int, ...]]:
@@ -114,50 +114,48 @@ def _row(pick: Pick, survey: Survey) -> dict[str, Any]:
         "cycles": spans((span.start, span.end) for span in annotation.cycles),
         "recoveries": spans((span.start, span.end) for span in annotation.recoveries),
         "repeats": spans((span.start, span.end) for span in repeats),
-        "supertokens": spans(supertoken_spans(trace, reading, survey.measurer)),
+        "supertokens": spans(supertoken_spans(trace, survey.measurer)),
         "stop": stop if stop is not None and stop <= shown else None,
         "reason": survey.profiles[pick.index].reason(config.stopping.threshold),
     }
 
 
-def supertoken_spans(trace: Trace, reading: Reading, measurer: Measurer) -> list[list[int]]:
+def supertoken_spans(trace: Trace, measurer: Measurer) -> list[list[int]]:
     """In characters: those that an extended policy emitted, or else those that its thinking would merge into."""
     table, tokenizer = measurer.table, measurer.tokenizer
     if table is None or tokenizer is None:
         return []
-    ids = measurer.ids(trace)
-    spelt, text = tokenizer.token_bytes.join(ids), _whole(trace.response).encode()
-    lead = spelt.find(text)  # the ids may also spell special tokens, or a leading space, that the text lacks
+    reading = measurer.read(trace)
+    tokens, text = reading.tokens, _whole(trace.response).encode()
+    if tokenizer.supertokens is not None:
+        starts = np.arange(len(tokens.ids))
+        is_supertoken = (tokens.ids >= table.first_id) & (tokens.ids < len(tokenizer))
+    else:
+        starts, entries = table.parse(np.where(reading.token_zones == THINKING, tokens.ids, -1))
+        is_supertoken = entries >= 0
+    # The ids may hold special tokens or a leading space that the text lacks, and the text an end-of-text token.
+    lead = tokens.raw.find(text[: len(tokens.raw)])
     if lead < 0:
         return []
-    edges = np.append(0, np.cumsum(tokenizer.token_bytes.lengths(ids))) - lead
-    if tokenizer.supertokens is not None:
-        firsts = np.flatnonzero((ids >= table.first_id) & (ids < len(tokenizer)))
-        ends = firsts + 1
-    else:
-        first, end = np.searchsorted(edges[1:], [reading.thinking.start, reading.thinking.end], "right")
-        starts, entries = table.parse(ids[first:end])
-        firsts, ends = (first + starts)[entries >= 0], np.append(first + starts[1:], end)[: len(starts)][entries >= 0]
-    characters_before = np.append(0, np.cumsum(np.frombuffer(text, np.uint8) & 0xC0 != 0x80))
-    return characters_before.take(edges[np.column_stack([firsts, ends])], mode="clip").tolist()
+    edges = reading.characters(tokens.bounds[np.append(starts, len(tokens.ids))]) - reading.characters([lead])
+    return np.column_stack([edges[:-1], edges[1:]])[is_supertoken].clip(0).tolist()
 
 
 def _explained(pick: Pick, survey: Survey, advantage: float, group_size: int) -> tuple[list[tuple[str, ...]], str]:
-    """The lines of the trace's bill, and a remark on them."""
+    """The lines of the trace's score, and a remark on them."""
     measures, index = survey.measures, pick.index
     score: Score = measures.scores[index]
-    count = {name: int(measures[name][index]) for name in ("restated", "repeated", "confusions", "recoveries")}
     estimated = survey.measurer.tokenizer is None and pick.trace.token_ids is None
     confusion = (
-        f"Confusion: {counted(count['restated'] + count['repeated'], 'word')} said before, "
-        f"{counted(count['confusions'], 'doubt')} upon doubt{', stopped early' if pick.trace.stopped else ''}"
+        f"Confusion: {counted(int(measures['charged_words'][index]), 'word')} said before, "
+        f"{counted(int(score.transitions), 'doubt')} upon doubt{', stopped early' if pick.trace.stopped else ''}"
     )
     if_right = correct_score((score.length, score.confusion, score.recovery), survey.measurer.config.reward)
     lines = [
         ("A right answer", "1.0000", ""),
         (f"Length: {'about ' if estimated else ''}{counted(int(score.steps), 'step')}", f"−{score.length:.4f}", ""),
         (confusion, f"−{score.confusion:.4f}", ""),
-        (f"Recovery: {counted(count['recoveries'], 'doubt')} resolved", f"+{score.recovery:.4f}", ""),
+        (f"Recovery: {counted(int(score.recoveries), 'doubt')} resolved", f"+{score.recovery:.4f}", ""),
     ]
     remarks = []
     if pick.trace.correct is None:

@@ -38,7 +38,7 @@ SIGNALS = (
     Signal("Few recoveries", "per doubt cue", _rate("recoveries", "doubts", -1)),
     Signal("Few verifications", "per word", _rate("checks", "words", -1)),
     Signal("Staleness", "the detector's peak", lambda survey: np.array([one.peak for one in survey.profiles])),
-    Signal("The reward's bill", "its three terms together", lambda survey: survey.measures["cost"]),
+    Signal("The reward's cost", "its three terms together", lambda survey: survey.measures["cost"]),
 )
 
 

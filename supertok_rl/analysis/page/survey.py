@@ -51,7 +51,7 @@ class Survey:
 
     def _watch(self, trace: Trace, row: Any) -> None:
         index, config = len(self.profiles), self.measurer.config
-        self.profiles.append(profile(trace, config, self.measurer.opening(trace)))
+        self.profiles.append(profile(self.measurer.read_text(trace), config.stopping))
         # Drawn by problem, so that right and wrong rollouts of one problem turn up together.
         draw = stable_hash(trace.split_key, config.seed)
         earlier = self._seen[draw, trace.correct]

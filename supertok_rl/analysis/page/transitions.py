@@ -37,7 +37,9 @@ class Matrix:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:.2f}" if 0.01 <= ratio < 10 else f"{ratio:.0f}" if 10 <= ratio < 1000 else f"{ratio:.0e}"
+    if not 0.01 <= ratio < 1000:
+        return f"{ratio:.0e}"
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
 
 
 def share_matrix(title: str, chances: list[float]) -> Matrix:
@@ -112,8 +114,8 @@ def _ratio_cell(ratio: Interval) -> Cell:
         return Cell()
     depth = min(abs(math.log(ratio.estimate)) / math.log(_FULL_RATIO), 1) * (1 if ratio.side_of(1) else _UNCLEAR_DEPTH)
     colour = VERMILION if ratio.estimate > 1 else BLUE
-    text = f"{ratio.estimate:.{2 if ratio.estimate < 0.1 else 1 if ratio.estimate < 10 else 0}f}"
-    return Cell(text, with_bounds(ratio, times), colour, depth, bool(ratio.side_of(1)))
+    decimals = sum(ratio.estimate < limit for limit in (0.1, 10))
+    return Cell(f"{ratio.estimate:.{decimals}f}", with_bounds(ratio, times), colour, depth, bool(ratio.side_of(1)))
 
 
 def _ratio_note(ratios: list[Interval], evidence: Evidence) -> str:

@@ -116,10 +116,8 @@ class Outcomes:
 
     def _by_class(self, values: Floats) -> tuple[Floats, Floats]:
         """Each problem's sums over its wrong traces, and over its right ones."""
-        wrong = self._wrong[:, None]
-        return sum_by(self._problem, values * wrong, self.problems), sum_by(
-            self._problem, values * ~wrong, self.problems
-        )
+        of_wrong, of_right = values * self._wrong[:, None], values * ~self._wrong[:, None]
+        return sum_by(self._problem, of_wrong, self.problems), sum_by(self._problem, of_right, self.problems)
 
     @staticmethod
     def _problems_in_rarer_class(wrong: Floats, right: Floats) -> Indices:

@@ -165,10 +165,8 @@ class _Side:
         """Make the parts those of the mean's logarithm. Leaving each problem out gives a very long one its due."""
         others = max(len(self.per_problem) - 1, 1)
         self.per_problem = -others * np.log(np.maximum(1 - self.per_problem / self.level / others, 1e-9))
-        self.seed_variance, self.rollout_variance = (
-            self.seed_variance / self.level**2,
-            self.rollout_variance / self.level**2,
-        )
+        self.seed_variance /= self.level**2
+        self.rollout_variance /= self.level**2
 
 
 def _as_rollouts(given: RolloutsLike) -> Rollouts:

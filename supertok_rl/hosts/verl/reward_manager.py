@@ -21,7 +21,7 @@ SINGLE_TURN = 2  # verl counts the prompt and the response
 class SupertokRewardManager(NaiveRewardManager):
     """A `reward.custom_reward_function` stays the judge of right and wrong, and is called as verl calls it.
 
-    Neither it nor the grader is shown a tool's replies, and they are not billed.
+    Neither it nor the grader is shown a tool's replies, and they are not charged.
     """
 
     def __init__(self, config: DictConfig, tokenizer: Any, compute_score: Any, **reward_model: Any) -> None:

@@ -1,7 +1,8 @@
-"""The one streaming reader: bytes in, words out, each with its move and how often it was said before.
+"""The streaming kernel: bytes in, words out, each with its zone, its move, its repeats and whether it is in a loop.
 
 It sees only bytes and carries all it knows in one fixed-size record, so text, base ids and supertokens read the
 same in any chunking, and a pool of streams is one array. A record of zeros is a fresh stream.
+tests/support/reference.py has the same rules in plain Python, and a property test holds this to them.
 """
 
 import numpy as np
@@ -9,10 +10,8 @@ from numba import int64, uint64
 from numpy.typing import NDArray
 
 from supertok_rl.compiled import njit
-from supertok_rl.traces.thinking import LEADING_BYTES
+from supertok_rl.traces.thinking import ANSWER, LEADING_BYTES, STYLES, THINKING
 
-# A stream's zone. Text before any tag may still turn out to be thinking, if a closing tag follows.
-UNTAGGED, THINKING, ANSWER = 0, 1, 2
 # What separates a word from the one before.
 SPACE, SENTENCE, LINE, PARAGRAPH = 0, 1, 2, 3
 # Kinds of character. In scripts without spaces, each character stands alone as a word.
@@ -25,11 +24,15 @@ NO_CUE = 0xFFFF
 TAG_STATES = 768
 CHARACTERS = 1 << 16
 CUE_MIX = 0x01000193
+MOST_TIMES = 3  # where the counts of repeats stop
 
 # Endless digits or symbols are cut into words, so that they show as repeats too.
 _MAX_WORD_BYTES = 32
 _MAX_GAP = 48
-_MEMORY_BITS = 16
+_CONTEXT_BITS, _TEMPLATE_BITS = 16, 15  # each memory has 2 ** bits slots
+_TEMPLATE_WORDS = 8
+_MIX = 0x9E3779B97F4A7C15
+_LEAVING_MIX = pow(_MIX, _TEMPLATE_WORDS, 2**64)
 # A gap so far (row) and the next character's kind (column) give the gap now. Only a blank line ends a paragraph.
 _WIDENED = np.array(
     [
@@ -47,11 +50,11 @@ WORD = np.dtype(
         ("end", "i4"),
         ("known_at", "i4"),  # bytes that had to be read to know this word
         ("key", "u4"),  # hash of its case-folded letters
-        ("run", "i4"),  # repeated words in a row, ending with this one
-        ("initial", "u2"),  # its first character's code
+        ("loop", "i4"),  # the words in the loop that has run up to here, or 0
         ("cue", "u2"),  # the table row of the cue that ends here, or NO_CUE
         ("cue_words", "u1"),
         ("times", "u1"),  # how often it was said before in this context: 0 (new) to 3 (or more)
+        ("template", "?"),  # the last 8 words were said three times before, with any numbers in place of theirs
         ("move", "i1"),  # index into CATEGORIES, from the last word of a cue on; or NO_MOVE
         ("zone", "u1"),
         ("gap", "u1"),
@@ -59,15 +62,14 @@ WORD = np.dtype(
     align=True,
 )
 
+TAG = np.dtype([("start", "i8"), ("end", "i8"), ("leads", "?"), ("zone", "i8"), ("style", "i8")])
+
 STREAM = np.dtype(
     [
         ("position", "i8"),  # bytes read
         ("words", "i8"),  # words read
         ("zone", "i8"),
         ("style", "i8"),  # 1 + index into the styles, or 0 while unknown
-        ("opened_at", "i8"),  # past the opening tag
-        ("closed_at", "i8"),  # start of the closing tag
-        ("answer_at", "i8"),  # past it
         ("tag", "u8"),
         ("code", "u8"),  # a character in the making
         ("bytes_due", "i8"),
@@ -78,7 +80,8 @@ STREAM = np.dtype(
         ("initial", "u8"),
         ("gap_length", "i8"),
         ("gap", "u8"),
-        ("run", "i8"),
+        ("run", "i8"),  # repeated words in a row
+        ("run_weight", "i8"),
         ("move", "i8"),  # 1 + index into CATEGORIES, or 0
         ("cue", "i8"),
         ("cue_end", "i8"),  # words read when the last cue ended
@@ -86,19 +89,23 @@ STREAM = np.dtype(
         ("sentence_start", "i8"),
         ("openers", "u8"),  # a bit for each recent word: may a ^cue start there?
         ("recent", "u8", MAX_CUE_WORDS),
-        ("memory", "u2", 1 << _MEMORY_BITS),
+        ("template", "u8"),  # a rolling hash of `template_words`
+        ("template_words", "u4", _TEMPLATE_WORDS),
+        ("contexts", "u2", 1 << _CONTEXT_BITS),
+        ("templates", "u2", 1 << _TEMPLATE_BITS),
     ],
     align=True,
 )
 
 TABLES = np.dtype(
     [
+        ("loop_words", "i8"),
         ("kind", "u1", CHARACTERS),
         ("folded", "u2", CHARACTERS),
         ("next_tag", "u2", TAG_STATES * 256),  # an automaton over all tags
         ("tag_length", "u1", TAG_STATES),
         ("tag_style", "i1", TAG_STATES),  # of a whole tag: + for an opening, - for a closing
-        ("tag_is_prose", "u1", TAG_STATES),
+        ("tag_counts", "u1", (ANSWER + 1, len(STYLES) + 2, len(STYLES) + 2, 2, 2)),  # that function, by its arguments
         ("cue_key", "u4", CUE_SLOTS),  # every ending of every cue, so that a match grows backwards from a word
         ("cue_anywhere", "u2", CUE_SLOTS),
         ("cue_opening", "u2", CUE_SLOTS),
@@ -109,12 +116,15 @@ TABLES = np.dtype(
 
 
 @njit(cache=True, nogil=True)
-def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: NDArray[np.void]) -> int:
-    """Advance a stream over `data`, and return how many words it wrote. `words` needs `room_for(len(data))` rows.
+def read(
+    tables: np.record, stream: np.record, data: NDArray[np.uint8], words: NDArray[np.void], tags: NDArray[np.void]
+) -> tuple[int, int]:
+    """Advance a stream over `data`, and return how many `words` and `tags` it wrote. Each needs a row a byte.
 
-    A word is known once the character after it is read, so end a finished text with a space.
+    Every byte steps an automaton over the tags. Every whole character either extends the current word's hash, or ends
+    that word and widens the gap. So a word is known once the character after it is read: end a text with a space.
     """
-    count = 0
+    count = tag_count = 0
     position, tag, word_hash, word_kind = stream.position, stream.tag, stream.hash, stream.word_kind
     word_start, gap_length, bytes_due = stream.word_start, stream.gap_length, stream.bytes_due
     for offset in range(uint64(len(data))):
@@ -132,7 +142,7 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
         kind = int64(tables.kind[code])
 
         if kind == LETTER and word_kind == LETTER and position - word_start <= _MAX_WORD_BYTES:
-            word_hash = (word_hash ^ uint64(tables.folded[code])) * uint64(0x9E3779B97F4A7C15)
+            word_hash = (word_hash ^ uint64(tables.folded[code])) * uint64(_MIX)
         else:
             # The letters inside a tag are not words.
             if word_kind and tables.tag_length[tag] < position - word_start:
@@ -148,25 +158,19 @@ def read(tables: np.record, stream: np.record, data: NDArray[np.uint8], words: N
             word_start, stream.initial = character_start, code
             word_hash = (uint64(tables.folded[code]) + uint64(1)) * uint64(0xD6E8FEB86659FD93)
         if tables.tag_style[tag]:
-            _take_tag(
-                stream, tables.tag_style[tag], tables.tag_is_prose[tag], position - tables.tag_length[tag], position
-            )
+            start = position - tables.tag_length[tag]
+            tag_count += _take_tag(tables, stream, tags[tag_count], tables.tag_style[tag], start, position)
             tag, word_kind, gap_length = uint64(0), 0, 0
     stream.position, stream.tag, stream.hash, stream.word_kind = position, tag, word_hash, word_kind
     stream.word_start, stream.gap_length, stream.bytes_due = word_start, gap_length, bytes_due
-    return count
-
-
-def room_for(byte_count: int) -> int:
-    """A word and its gap take two bytes or more, and a few words can be pending from earlier data."""
-    return byte_count // 2 + 4
+    return count, tag_count
 
 
 @njit(cache=True, nogil=True)
 def _decode(stream: np.record, byte: int, bytes_due: int, position: int) -> int:
     """Take one byte of a multi-byte character, and return how many are still due. Broken ones read as symbols."""
     if byte >= 0xC0:
-        bytes_due = 1 if byte < 0xE0 else 2 if byte < 0xF0 else 3
+        bytes_due = 1 + (byte >= 0xE0) + (byte >= 0xF0)
         stream.code, stream.character_start = byte & (0x3F >> bytes_due), position
         return bytes_due
     if bytes_due == 0:
@@ -177,14 +181,15 @@ def _decode(stream: np.record, byte: int, bytes_due: int, position: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _take_tag(stream: np.record, style: int, is_prose: int, start: int, end: int) -> None:
-    """The streaming form of `split_thinking`."""
-    if stream.zone != ANSWER:
-        if style < 0 and ((stream.style == 0 and not is_prose) or stream.style == -style or style == -1):
-            stream.zone, stream.style, stream.closed_at, stream.answer_at = ANSWER, -style, start, end
-        elif style > 0 and ((stream.zone == UNTAGGED and not is_prose) or start <= LEADING_BYTES):
-            stream.zone, stream.style, stream.opened_at = THINKING, style, end
-    stream.gap = PARAGRAPH
+def _take_tag(tables: np.record, stream: np.record, tag: np.record, style: int, start: int, end: int) -> bool:
+    """Whether it counts. Any tag ends a paragraph, and a run of repeats."""
+    stream.gap, stream.run, stream.run_weight = PARAGRAPH, 0, 0
+    tag.start, tag.end, tag.leads = start, end, start <= LEADING_BYTES
+    counts = tables.tag_counts[stream.zone, stream.style, abs(style), int64(style > 0), int64(tag.leads)] != 0
+    if counts:
+        tag.zone = stream.zone = THINKING if style > 0 else ANSWER
+        tag.style = stream.style = abs(style)
+    return counts
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -198,14 +203,27 @@ def _take_word(tables: np.record, stream: np.record, word: np.record, key: int) 
     opens = (gap != SPACE) | ((stream.cue_end == index) & (stream.cue_opened != 0))
     stream.openers = stream.openers << uint64(1) | uint64(opens)
 
-    times = _recall(stream, key) * (index > 3)
-    stream.run = (stream.run + 1) * (times > 0)
+    word.times = _recall_context(stream, key) * (index > 3)
+    word.template = _recall_template(stream, key) == MOST_TIMES
+    word.loop = _extend_run(stream, word, tables.loop_words)
     stream.recent[uint64(index & (MAX_CUE_WORDS - 1))] = key
     stream.words = index + 1
     word.cue, word.cue_words = NO_CUE, 0
     _match_cue(tables, stream, word, key)
-    word.key, word.initial, word.times, word.run = key, stream.initial, times, stream.run
-    word.move, word.zone, word.gap = stream.move - 1, stream.zone, gap
+    word.key, word.move, word.zone, word.gap = key, stream.move - 1, stream.zone, gap
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _extend_run(stream: np.record, word: np.record, loop_words: int) -> int:
+    """The one definition of a loop: an unbroken run of repeats that is long enough. Returns its length so far, or 0.
+
+    It takes `loop_words` words that were said twice before, or twice as many that were said once or fit a template.
+    """
+    weight = max(min(int64(word.times), 2), int64(word.template))
+    # Multiplying by a flag spares a branch that the processor would often mispredict.
+    stream.run = (stream.run + 1) * (weight > 0)
+    stream.run_weight = (stream.run_weight + weight) * (weight > 0)
+    return stream.run * (stream.run_weight >= 2 * loop_words)
 
 
 @njit(cache=True, nogil=True)
@@ -214,7 +232,7 @@ def _back(stream: np.record, distance: int) -> int:
 
 
 @njit(cache=True, nogil=True)
-def _recall(stream: np.record, key: int) -> int:
+def _recall_context(stream: np.record, key: int) -> int:
     """How often this word has followed any three of the four words now before it.
 
     Leaving one word out sees through a filler, in the copy or in the original.
@@ -226,17 +244,31 @@ def _recall(stream: np.record, key: int) -> int:
         _mix(first, second, fourth, key),
         _mix(first, second, third, key),
     )
+    # All are counted before any is stored, since two of them can be the same context.
     counts = (
-        _count(stream, contexts[0]),
-        _count(stream, contexts[1]),
-        _count(stream, contexts[2]),
-        _count(stream, contexts[3]),
+        _count(stream.contexts, _CONTEXT_BITS, contexts[0]),
+        _count(stream.contexts, _CONTEXT_BITS, contexts[1]),
+        _count(stream.contexts, _CONTEXT_BITS, contexts[2]),
+        _count(stream.contexts, _CONTEXT_BITS, contexts[3]),
     )
-    _remember(stream, contexts[0], counts[0])
-    _remember(stream, contexts[1], counts[1])
-    _remember(stream, contexts[2], counts[2])
-    _remember(stream, contexts[3], counts[3])
+    for index in range(4):
+        _remember(stream.contexts, _CONTEXT_BITS, contexts[index], counts[index])
     return max(counts[0], counts[1], counts[2], counts[3])
+
+
+@njit(cache=True, nogil=True)
+def _recall_template(stream: np.record, key: int) -> int:
+    """How often the words that end with this one were said before, taking all numbers for the same word."""
+    if ord("0") <= stream.initial <= ord("9"):
+        key = uint64(1)
+    oldest = uint64(stream.words) % uint64(_TEMPLATE_WORDS)
+    leaving = uint64(stream.template_words[oldest]) * uint64(_LEAVING_MIX)
+    stream.template = stream.template * uint64(_MIX) + key - leaving
+    stream.template_words[oldest] = key
+    mixed = stream.template * uint64(_MIX)
+    count = _count(stream.templates, _TEMPLATE_BITS, mixed)
+    _remember(stream.templates, _TEMPLATE_BITS, mixed, count)
+    return count
 
 
 @njit(cache=True, nogil=True)
@@ -249,18 +281,19 @@ def _mix(first: int, second: int, third: int, last: int) -> int:
     )
 
 
-# A slot of the memory holds 14 bits of a context's hash and a 2-bit count. A newer context overwrites an older
-# one, which bounds the memory and lets it fade over tens of thousands of words.
+# A slot of a memory holds 14 bits of a hash and a 2-bit count. A newer hash overwrites an older one, which bounds the
+# memory and lets it fade over tens of thousands of words.
 @njit(cache=True, nogil=True)
-def _count(stream: np.record, context: int) -> int:
-    difference = uint64(stream.memory[context >> uint64(64 - _MEMORY_BITS)]) ^ (context >> uint64(32) & uint64(0xFFFC))
-    return int64(difference) * (difference < uint64(4))
+def _count(memory: NDArray[np.uint16], bits: int, hashed: int) -> int:
+    fingerprint = hashed >> uint64(32) & uint64(0xFFFC)
+    difference = uint64(memory[hashed >> uint64(64 - bits)]) ^ fingerprint
+    return int64(difference) * (difference <= uint64(MOST_TIMES))
 
 
 @njit(cache=True, nogil=True)
-def _remember(stream: np.record, context: int, count: int) -> None:
-    fingerprint = context >> uint64(32) & uint64(0xFFFC)
-    stream.memory[context >> uint64(64 - _MEMORY_BITS)] = fingerprint | uint64(min(count + 1, 3))
+def _remember(memory: NDArray[np.uint16], bits: int, hashed: int, count: int) -> None:
+    fingerprint = hashed >> uint64(32) & uint64(0xFFFC)
+    memory[hashed >> uint64(64 - bits)] = fingerprint | uint64(min(count + 1, MOST_TIMES))
 
 
 @njit(cache=True, nogil=True, inline="always")
@@ -283,33 +316,3 @@ def _match_cue(tables: np.record, stream: np.record, word: np.record, ending: in
         stream.cue, stream.cue_end, stream.move = best, stream.words, tables.cue_category[best] + 1
         stream.cue_opened = stream.openers >> uint64(best_length - 1) & uint64(1)
         word.cue, word.cue_words = best, best_length
-
-
-@njit(cache=True, nogil=True)
-def spell(
-    ids: NDArray[np.int64], blob: NDArray[np.uint8], offsets: NDArray[np.int64]
-) -> tuple[NDArray[np.uint8], NDArray[np.int64], int]:
-    """The bytes of `ids` and a closing space, the offset at which each id ends, and how many ids spell nothing."""
-    ends = np.empty(len(ids), np.int64)
-    total = unknown = 0
-    for index, token in enumerate(ids):
-        length = offsets[uint64(token + 1)] - offsets[uint64(token)] if 0 <= token < len(offsets) - 1 else 0
-        unknown += length == 0
-        total += length
-        ends[index] = total
-    # Copying a fixed 8 bytes spares a mispredicted loop for each token. The next token overwrites the excess.
-    data = np.empty(total + 8, np.uint8)
-    start = 0
-    for index, token in enumerate(ids):
-        length = ends[index] - start
-        if length:
-            source, target = uint64(offsets[uint64(token)]), uint64(start)
-            if length <= 8 and int64(source) + 8 <= len(blob):
-                for step in range(8):
-                    data[target + uint64(step)] = blob[source + uint64(step)]
-            else:
-                for step in range(length):
-                    data[target + uint64(step)] = blob[source + uint64(step)]
-            start += length
-    data[total] = 0x20
-    return data[: total + 1], ends, unknown

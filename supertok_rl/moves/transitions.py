@@ -1,11 +1,17 @@
-"""From the reader's words to moves, priced transitions, recoveries and cycles."""
+"""From words to moves, weighted transitions, recoveries and cycles of doubt.
+
+A move runs from its cue to the next cue or paragraph. A transition's weight comes from `moves.transitions`, and fades
+as new words are said between its two moves. A recovery is a check or a new strategy soon after doubt, which says
+enough that is new and is not followed at once by more doubt.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from supertok_rl.compiled import njit
 from supertok_rl.config.reward import CATEGORIES, DOUBT, RECOVERY
-from supertok_rl.moves.reader import ANSWER, PARAGRAPH
+from supertok_rl.moves.words import PARAGRAPH
+from supertok_rl.traces.thinking import ANSWER
 
 _DOUBTS = len(DOUBT)  # CATEGORIES starts with the doubts, then the recoveries
 _RECOVERIES = _DOUBTS + len(RECOVERY)
@@ -17,7 +23,6 @@ RULES = np.dtype(
         ("settle_words", "i8"),
         ("recovery_words", "i8"),
         ("relapse_words", "i8"),
-        ("loop_words", "i8"),
     ]
 )
 
@@ -38,10 +43,10 @@ MOVE = np.dtype(
     ]
 )
 
-TALLY = np.dtype(
+COUNTS = np.dtype(
     [
-        ("thinking_words", "i8"),  # words before the answer
-        ("restated", "i8"),  # words before the answer that were said once before
+        ("thinking_words", "i8"),
+        ("restated", "i8"),  # words of thinking that were said once before
         ("repeated", "i8"),  # words anywhere that were said twice or more before
         ("transitions", "i8"),
         ("confusion_weight", "f8"),
@@ -53,22 +58,22 @@ TALLY = np.dtype(
 
 
 @njit(cache=True, nogil=True)
-def follow(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> int:
-    """Fill `moves`, which needs a row for each word, and a zeroed `tally`. Returns how many moves there are."""
-    count = _find_moves(words, moves, tally)
-    _weigh_transitions(rules, moves[:count], tally)
-    _find_recoveries(rules, words, moves[:count], tally)
+def find(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], counts: np.record) -> int:
+    """Fill `moves`, which needs a row for each word, and a zeroed `counts`. Returns how many moves there are."""
+    count = _find_moves(words, moves, counts)
+    _weigh_transitions(rules, moves[:count], counts)
+    _find_recoveries(rules, words, moves[:count], counts)
     return count
 
 
 @njit(cache=True, nogil=True)
-def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> int:
+def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], counts: np.record) -> int:
     count = new = sentence = thinking_words = restated = repeated = 0
     running = False
     for index, word in enumerate(words):
-        before_answer = word.zone != ANSWER
-        thinking_words += before_answer
-        restated += before_answer & (word.times == 1)
+        is_thinking = word.zone != ANSWER
+        thinking_words += is_thinking
+        restated += is_thinking & (word.times == 1)
         repeated += word.times > 1
         new += word.times == 0
         sentence += word.gap > 0
@@ -88,7 +93,7 @@ def _find_moves(words: NDArray[np.void], moves: NDArray[np.void], tally: np.reco
             move.entered_as, move.sentence, move.new_before = entered_as, sentence, new_before
             move.source, move.weight, move.doubt_first = -1, 0, -1
             count, running = count + 1, True
-    tally.thinking_words, tally.restated, tally.repeated = thinking_words, restated, repeated
+    counts.thinking_words, counts.restated, counts.repeated = thinking_words, restated, repeated
     return count
 
 
@@ -101,7 +106,7 @@ def _faded_weight(rules: np.record, source: np.record, move: np.record) -> float
 
 
 @njit(cache=True, nogil=True)
-def _weigh_transitions(rules: np.record, moves: NDArray[np.void], tally: np.record) -> None:
+def _weigh_transitions(rules: np.record, moves: NDArray[np.void], counts: np.record) -> None:
     """A move follows the one before it, and also the last doubt. So only new content ends a cycle, never a cue."""
     doubt = -1
     for index in range(1, len(moves)):
@@ -111,37 +116,41 @@ def _weigh_transitions(rules: np.record, moves: NDArray[np.void], tally: np.reco
         move.source, move.weight = index - 1, _faded_weight(rules, moves[index - 1], move)
         if doubt >= 0 and _faded_weight(rules, moves[doubt], move) > max(move.weight, 0):
             move.source, move.weight = doubt, _faded_weight(rules, moves[doubt], move)
-        tally.transitions += move.weight > 0
-        tally.confusion_weight += max(move.weight, 0)
-        tally.productive_weight -= min(move.weight, 0)
+        counts.transitions += move.weight > 0
+        counts.confusion_weight += max(move.weight, 0)
+        counts.productive_weight -= min(move.weight, 0)
 
 
 @njit(cache=True, nogil=True)
-def _find_recoveries(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], tally: np.record) -> None:
+def _find_recoveries(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], counts: np.record) -> None:
     doubt_first, doubt_end = -1, 0
     for index, move in enumerate(moves):
         if move.first - doubt_end > rules.settle_words:
             doubt_first = -1
         if move.category < _DOUBTS:
-            doubt_first, doubt_end = move.first if doubt_first < 0 else doubt_first, move.end
+            doubt_end = move.end
+            if doubt_first < 0:
+                doubt_first = move.first
         elif move.category < _RECOVERIES and doubt_first >= 0:
-            end = _recovery_end(rules, moves, index, tally.thinking_words)
+            end = move.cue_end
             new = 0
-            for word in words[move.cue_end : max(end, move.cue_end)]:
-                new += word.times == 0
-            if new >= rules.recovery_words:
+            for word in words[end : max(end, _recovery_limit(rules, moves, index))]:
+                if word.zone == ANSWER:
+                    break
+                end, new = end + 1, new + (word.times == 0)
+            if new >= rules.recovery_words and words[move.first].zone != ANSWER:
                 doubt_words = move.cue_end - doubt_first
                 move.doubt_first, move.recovery_end, doubt_first = doubt_first, end, -1
-                tally.recoveries += 1
+                counts.recoveries += 1
                 # Counted from the threshold, so that no one word earns more than it costs.
-                tally.recovered_words += min(_WORDS_PER_DOUBT_WORD * doubt_words, new - rules.recovery_words + 1)
+                counts.recovered_words += min(_WORDS_PER_DOUBT_WORD * doubt_words, new - rules.recovery_words + 1)
 
 
 @njit(cache=True, nogil=True)
-def _recovery_end(rules: np.record, moves: NDArray[np.void], index: int, thinking_words: int) -> int:
+def _recovery_limit(rules: np.record, moves: NDArray[np.void], index: int) -> int:
     """Its work runs on past other cues and paragraphs, up to the next doubt. 0 if that doubt cancels it."""
     start = moves[index].cue_end
-    end = min(start + rules.settle_words, thinking_words)
+    end = start + rules.settle_words
     for later in moves[index + 1 :]:
         if later.first >= start + max(rules.settle_words, rules.relapse_words):
             break
@@ -151,8 +160,8 @@ def _recovery_end(rules: np.record, moves: NDArray[np.void], index: int, thinkin
 
 
 @njit(cache=True, nogil=True)
-def mark_cycles(rules: np.record, words: NDArray[np.void], moves: NDArray[np.void], marks: NDArray[np.bool_]) -> None:
-    """Set `marks` for each word in a confusion cycle: between weighted moves, or in a long run of repeats."""
+def mark_doubt_cycles(moves: NDArray[np.void], marks: NDArray[np.bool_]) -> None:
+    """Set `marks` for the words from one end of a weighted transition to the other, unless a recovery lies between."""
     marked_to, recovery = 0, -1
     for index, move in enumerate(moves):
         if move.doubt_first >= 0:
@@ -160,8 +169,3 @@ def mark_cycles(rules: np.record, words: NDArray[np.void], moves: NDArray[np.voi
         elif move.weight > 0 and move.source > recovery:
             marks[max(moves[move.source].first, marked_to) : move.end] = True
             marked_to = move.end
-    staleness = 0
-    for index, word in enumerate(words):
-        staleness = staleness + min(word.times, 2) if word.times else 0
-        if staleness >= 2 * rules.loop_words and (index + 1 == len(words) or words[index + 1].times == 0):
-            marks[index + 1 - word.run : index + 1] = True
