@@ -38,7 +38,7 @@ class MovesConfig(Section):
     settle_words: int = setting(50, _SCORES, "New words after which a doubt is over. A transition fades over them.", 1)
     recovery_words: int = setting(6, _SCORES, "New words that a recovery needs.", 1)
     relapse_words: int = setting(20, _SCORES, "Doubt within this many words of a recovery's cue cancels it.", 1)
-    loop_words: int = setting(12, _SCORES, "A cycle is this many words said twice before, or twice as many once.", 1)
+    loop_words: int = setting(12, _CUE_READERS, "A loop is this many words said twice before, or double that once.", 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,10 +61,10 @@ class RewardConfig(Section):
     confusion: float = setting(1.0, _SCORES, "The weight of repeats, transitions and being stopped.", 0, _LARGE)
     recovery: float = setting(1.0, _SCORES, "The weight of the refund and of recovery_credit.", 0, _LARGE)
 
-    length_scale: float = setting(4096.0, _SCORES, "The bill that scores halfway from floor to 1.", 1, 10**9)
+    length_scale: float = setting(4096.0, _SCORES, "The length that scores halfway from floor to 1.", 1, 10**9)
     floor: float = setting(0.5, _SCORES, "The lowest score of a right answer.", 0.01, 1)
     # A cap bounds what disguise or faking can gain. Loops have none, since they cost less than fillers to hide them.
-    loop_cost: float = setting(0.6, _SCORES, "Steps billed for a word said twice before, with no cap.", 0, _LARGE)
+    loop_cost: float = setting(0.6, _SCORES, "Steps charged for a word said twice before, with no cap.", 0, _LARGE)
     repeat_cost: float = setting(3.0, _SCORES, "More steps for the same word, under repeat_cap.", 0, _LARGE)
     restate_cost: float = setting(0.4, _SCORES, "Steps for thinking said once before, under repeat_cap.", 0, _LARGE)
     repeat_cap: float = setting(0.16, _SCORES, "The most for repeats, as a share of the steps.", 0, _LARGE)
@@ -72,7 +72,7 @@ class RewardConfig(Section):
     transition_cap: float = setting(0.05, _SCORES, "The most for transitions, as a share of the steps.", 0, _LARGE)
     refund_rate: float = setting(0.75, _SCORES, "Steps refunded for each new word of a recovery.", 0, 1)
     refund_cap: float = setting(0.045, _SCORES, "The largest refund, as a share of the steps.", 0, 0.9)
-    stopped_cost: float = setting(0.1, _SCORES, "The share added to the bill of a stopped rollout.", 0, _LARGE)
+    stopped_cost: float = setting(0.1, _SCORES, "The share added to the steps of a stopped rollout.", 0, _LARGE)
     unfinished: str = setting(
         "wrong",
         _GRADES,
