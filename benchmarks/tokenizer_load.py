@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.traces.loading import read_traces
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 TEXTS = [trace.response for trace in islice(read_traces(DATA / "traces" / "qwq-32b-math.jsonl.gz"), 40)]

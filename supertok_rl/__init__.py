@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from supertok_rl.stopping.detector import Detector
     from supertok_rl.traces.loading import read_traces
     from supertok_rl.traces.problems import read_problems
-    from supertok_rl.vocab.table import Supertokens
+    from supertok_rl.vocab.api import Supertokens
 
 __all__ = ["Detector", "Reward", "Supertokens", "annotate", "mine", "read_problems", "read_traces"]
 
@@ -18,7 +18,7 @@ __all__ = ["Detector", "Reward", "Supertokens", "annotate", "mine", "read_proble
 _HOMES = {
     "Detector": "stopping.detector",
     "Reward": "reward.api",
-    "Supertokens": "vocab.table",
+    "Supertokens": "vocab.api",
     "annotate": "moves.api",
     "mine": "mining.api",
     "read_problems": "traces.problems",

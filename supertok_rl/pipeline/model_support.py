@@ -19,9 +19,9 @@ from supertok_rl.hosts.verl.capacity import ATTENTION_KEY
 from supertok_rl.hosts.verl.internals import first_prompt_builder
 from supertok_rl.sampling.engines import choose_engine, has_gpu
 from supertok_rl.traces.record import Messages, Problem
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.sources import refuse_quantised
 from supertok_rl.vocab.stock import load_mended, misreading
-from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _QUESTION: Messages = ({"role": "user", "content": "What is 6 * 7? Put the answer in \\boxed{}."},)

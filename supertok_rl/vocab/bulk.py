@@ -8,16 +8,13 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import tiktoken
 
 from supertok_rl.compiled import njit
-from supertok_rl.vocab.token_bytes import offsets_of
-
-if TYPE_CHECKING:
-    from supertok_rl.vocab.tokenizer import BaseTokenizer
+from supertok_rl.vocab.token_bytes import TokenBytes, offsets_of
 
 Encoder = Callable[[str], np.ndarray]
 
@@ -32,22 +29,25 @@ _REMEMBERED_BYTES = 3 << 20
 _SLOTS = 1 << 20
 
 
-def bulk_encoder(tokenizer: "BaseTokenizer", encode_plainly: Encoder) -> Encoder:
-    """A thread-safe function that gives the same ids as `encode_plainly`, to which it leaves whatever it cannot."""
-    pattern = _split_pattern(tokenizer)
-    normalizers = [step["type"] for step in tokenizer.pipeline["normalizer"]]
-    if pattern is None or normalizers not in ([], ["NFC"]) or not tokenizer.is_ranked_bpe:
+def bulk_encoder(
+    pipeline: dict[str, Any], token_bytes: TokenBytes, base_size: int, added: dict[str, int], encode_plainly: Encoder
+) -> Encoder:
+    """For a ranked BPE: a thread-safe function with the ids of `encode_plainly`, which gets whatever it cannot do."""
+    pattern = _split_pattern(pipeline["pre_tokenizer"])
+    normalizers = [step["type"] for step in pipeline["normalizer"]]
+    if pattern is None or normalizers not in ([], ["NFC"]):
         return encode_plainly
-    added = tokenizer.added_tokens
     added_pieces = {text.encode() for text in added}
-    ranks = {piece: rank for piece, rank in tokenizer.spellings.items() if piece not in added_pieces}
+    ranks = {
+        piece: rank for piece, rank in zip(token_bytes, range(base_size), strict=False) if piece not in added_pieces
+    }
     if _VISIBLE_THEN_SPACE.search(b"\0".join(ranks)):
         return encode_plainly
     # tiktoken needs all 256 bytes. `tokenizers` drops those that have no token, and so text with one is left to it.
     unknown_bytes = [piece for byte in range(256) if (piece := bytes([byte])) not in ranks]
-    ranks |= {piece: len(tokenizer) + index for index, piece in enumerate(unknown_bytes)}
+    ranks |= {piece: len(token_bytes) + index for index, piece in enumerate(unknown_bytes)}
     encoding = tiktoken.Encoding("mining", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
-    memory = _WordMemory(encoding, np.append(np.diff(tokenizer.token_bytes.offsets), [1] * 256).astype(np.int32))
+    memory = _WordMemory(encoding, np.append(np.diff(token_bytes.offsets), [1] * 256).astype(np.int32))
     added_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(added, key=len, reverse=True))) or '(?!)'})")
 
     def encode(text: str) -> np.ndarray:
@@ -60,13 +60,13 @@ def bulk_encoder(tokenizer: "BaseTokenizer", encode_plainly: Encoder) -> Encoder
             else:
                 parts.append(memory.encode((unicodedata.normalize("NFC", part) if normalizers else part).encode()))
         ids = np.concatenate(parts)
-        return ids if ids.max(initial=0) < tokenizer.base_size else encode_plainly(text)
+        return ids if ids.max(initial=0) < base_size else encode_plainly(text)
 
     return encode
 
 
-def _split_pattern(tokenizer: "BaseTokenizer") -> str | None:
-    match tokenizer.pipeline["pre_tokenizer"]:
+def _split_pattern(pre_tokenizer: list[dict[str, Any]]) -> str | None:
+    match pre_tokenizer:
         case [{"type": "ByteLevel", "add_prefix_space": False} as only] if only.get("use_regex", True):
             return _GPT2_PATTERN
         case [
@@ -96,7 +96,7 @@ class _WordMemory(threading.local):
             ids = self._encoding.encode_to_numpy(new_text.tobytes().decode(), disallowed_special=())
             self._id_at[self._used + offsets_of(self._token_lengths[ids])[:-1]] = ids
             self._used += len(new_text)
-        return _spell(words, self._id_at, self._token_lengths, len(text))
+        return _ids_of(words, self._id_at, self._token_lengths, len(text))
 
 
 @njit(cache=True, nogil=True)
@@ -124,7 +124,7 @@ def _look_up(text: np.ndarray, slots: np.ndarray, used: int) -> tuple[np.ndarray
 
 
 @njit(cache=True, nogil=True)
-def _spell(words: np.ndarray, id_at: np.ndarray, token_lengths: np.ndarray, most: int) -> np.ndarray:
+def _ids_of(words: np.ndarray, id_at: np.ndarray, token_lengths: np.ndarray, most: int) -> np.ndarray:
     ids = np.empty(most, np.int32)
     count = 0
     for word in range(len(words)):

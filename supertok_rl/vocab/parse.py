@@ -78,10 +78,10 @@ def shortest_parse(
     ids: np.ndarray,
     whole_runs: bool = True,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where each step starts, and its phrase or NO_PHRASE. A negative id is a wall that no phrase crosses.
+    """Where each step starts, and its phrase or NO_PHRASE. No phrase crosses a negative id, a boundary.
 
     Among equally short parses the longest first step wins, which is the easiest for a left-to-right model to learn.
-    Without `whole_runs`, no phrase may reach from one wall to the next.
+    Without `whole_runs`, no phrase may reach from one boundary to the next.
     """
     size = len(ids)
     steps_from = np.zeros(size + 1, np.int32)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import orjson
@@ -12,16 +12,27 @@ import orjson
 from supertok_rl.config.mining import MAX_PHRASE_IDS
 from supertok_rl.errors import InputError
 from supertok_rl.runs.atomic import PathLike, write_text
-from supertok_rl.vocab.token_bytes import Ids
+from supertok_rl.vocab.token_bytes import Ids, TokenBytes
 
 if TYPE_CHECKING:
     from supertok_rl.vocab.parse import Trie
-    from supertok_rl.vocab.tokenizer import TokenizerLike
 
 TABLE_FILE = "supertokens.json"
 FORMAT = 1
 MAX_TABLE_BYTES = 32 << 20
 MAX_VOCABULARY = 1 << 24
+
+_Table = TypeVar("_Table", bound="Supertokens")
+
+
+class Vocabulary(Protocol):
+    """What a table is checked against: a loaded tokenizer has these."""
+
+    name: str
+    fingerprint: str
+    base_size: int
+    special_ids: frozenset[int]
+    token_bytes: TokenBytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,27 +56,15 @@ class Supertokens:
         self.fingerprint = fingerprint
 
     @classmethod
-    def from_phrases(cls, phrases: Iterable[str | Ids], tokenizer: "TokenizerLike") -> "Supertokens":
-        """A table of your own choosing. Each phrase is text or base ids."""
-        from supertok_rl.vocab.tokenizer import load_tokenizer
-
-        base = load_tokenizer(tokenizer)
-        runs = [base.encode(phrase) if isinstance(phrase, str) else list(map(int, phrase)) for phrase in phrases]
-        rows = [{"ids": ids, "text": base.token_bytes.join(ids).decode(errors="replace")} for ids in runs]
-        table = cls(_entries(rows, base.base_size, "The phrases"), base.base_size, base.name, base.fingerprint)
-        table.check(base)
-        return table
-
-    @classmethod
-    def load(cls, path: PathLike, tokenizer: "TokenizerLike | None" = None) -> "Supertokens":
-        """Read a supertokens.json, or the one in a folder. Given a tokenizer, refuse a table mined for another."""
+    def load(cls: type[_Table], path: PathLike, tokenizer: Any = None) -> _Table:
+        """Read a supertokens.json, or the one in a folder. Given a tokenizer, `check` the table against it."""
         file = Path(path) / TABLE_FILE if Path(path).is_dir() else Path(path)
         stored = _read(file)
         match stored.get("tokenizer"), stored.get("supertokens"):
             case {"name": str(name), "fingerprint": str(fingerprint), "size": size}, list(rows) if _is_whole(
                 size, 1, MAX_VOCABULARY
             ):
-                table = cls(_entries(rows, size, str(file)), size, name, fingerprint)
+                table = cls(read_entries(rows, size, str(file)), size, name, fingerprint)
             case _:
                 raise InputError(
                     f"{file} needs `tokenizer` (with `name`, `fingerprint` and `size`) and a list `supertokens`. "
@@ -84,24 +83,21 @@ class Supertokens:
         write_text(file, text.decode())
         return file
 
-    def check(self, tokenizer: "TokenizerLike", origin: str = "The table") -> None:
+    def check(self, tokenizer: Vocabulary, origin: str = "The table") -> None:
         """Raise unless every entry means, under this tokenizer or its extension, what the table says."""
-        from supertok_rl.vocab.tokenizer import load_tokenizer
-
-        base = load_tokenizer(tokenizer)
-        if (self.fingerprint, self.first_id) != (base.fingerprint, base.base_size):
+        if (self.fingerprint, self.first_id) != (tokenizer.fingerprint, tokenizer.base_size):
             raise InputError(
                 f"{origin} was mined with the tokenizer {self.tokenizer_name} (fingerprint {self.fingerprint}), "
-                f"whose vocabulary differs from that of {base.name} ({base.fingerprint}). "
-                f"Use that tokenizer, or run `supertok mine` with --tokenizer {base.name}."
+                f"whose vocabulary differs from that of {tokenizer.name} ({tokenizer.fingerprint}). "
+                f"Use that tokenizer, or run `supertok mine` with --tokenizer {tokenizer.name}."
             )
         for index, entry in enumerate(self):
-            if not base.special_ids.isdisjoint(entry.ids):
+            if not tokenizer.special_ids.isdisjoint(entry.ids):
                 raise InputError(f"{origin}, supertoken {index}: it holds a special token. Remove the entry.")
-            spelled = b"".join(base.token_bytes[token_id] for token_id in entry.ids)
-            if spelled != entry.text.encode():
+            decoded = b"".join(tokenizer.token_bytes[token_id] for token_id in entry.ids)
+            if decoded != entry.text.encode():
                 raise InputError(
-                    f"{origin}, supertoken {index}: its ids spell {spelled!r}, not {entry.text[:200]!r}. "
+                    f"{origin}, supertoken {index}: its ids spell {decoded!r}, not {entry.text[:200]!r}. "
                     "Correct or remove the entry."
                 )
 
@@ -182,7 +178,7 @@ def _is_whole(value: Any, low: int, high: int) -> bool:
     return type(value) is int and low <= value <= high
 
 
-def _entries(rows: list[Any], first_id: int, origin: str) -> list[Supertoken]:
+def read_entries(rows: list[Any], first_id: int, origin: str) -> list[Supertoken]:
     entries: dict[tuple[int, ...], Supertoken] = {}
     for index, row in enumerate(rows):
         fault = _fault_in(row, first_id)

@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property, lru_cache
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -100,7 +99,7 @@ class BaseTokenizer:
         self._named = {key: _content(source.settings[key]) for key in _NAMED_TOKENS if source.settings.get(key)}
         try:
             definition = orjson.loads(source.definition)
-            spellings, self._added = _vocabulary(definition, source.settings, self._named)
+            pieces, self._added = _vocabulary(definition, source.settings, self._named)
             # Everything but the vocabulary: how text is normalised, split and joined.
             self.pipeline = {key: steps_of(definition.get(key)) for key in ("normalizer", "pre_tokenizer", "decoder")}
             # Whether ids and a split pattern say all there is to encoding, as they do for tiktoken.
@@ -110,15 +109,15 @@ class BaseTokenizer:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.name} holds no usable {TOKENIZER_FILE} ({error!r}). Save it again.") from None
         # transformers' GPT2Tokenizer replaces the file's pre-tokeniser, and models are trained and served through it.
-        self._digits_ignored = self.named_class.startswith("GPT2Tokenizer") and [
-            step["type"] for step in self.pipeline["pre_tokenizer"]
-        ] == ["Digits", "ByteLevel"]
+        splitters = [step["type"] for step in self.pipeline["pre_tokenizer"]]
+        self._digits_ignored = self.named_class.startswith("GPT2Tokenizer") and splitters == ["Digits", "ByteLevel"]
         if self._digits_ignored:
             del self.pipeline["pre_tokenizer"][0]
 
-        self.supertokens = _table_of(source, len(spellings))
-        self.base_size = len(spellings) if self.supertokens is None else self.supertokens.first_id
+        self.supertokens = _table_of(source, len(pieces))
+        self.base_size = len(pieces)
         if self.supertokens is not None:
+            self.base_size = self.supertokens.first_id
             _refuse_later_tokens(source, self._added, self.supertokens)
         # Tokens that are matched whole before any splitting, special or not: `<think>` is one.
         self.added_tokens = {token["content"]: token_id for token_id, token in self._added.items()}
@@ -128,12 +127,12 @@ class BaseTokenizer:
         self.eos_ids = frozenset(source.stop_ids if self.eos_id is None else [self.eos_id, *source.stop_ids])
         self.pad_id = named_ids.get("pad_token", self.eos_id)
 
-        self.token_bytes = self._to_bytes(spellings[: self.base_size])
+        self.token_bytes = self._to_bytes(pieces[: self.base_size])
         self.fingerprint = self.token_bytes.fingerprint(self.base_size)
         if self.supertokens is not None:
             self.supertokens.check(self, str(source.table_file))
             self.token_bytes = self.token_bytes.followed_by([entry.text.encode() for entry in self.supertokens])
-            self._check_extension(spellings, self.supertokens, source.table_file)
+            self._check_extension(pieces, self.supertokens, source.table_file)
 
     def __len__(self) -> int:
         """All ids, supertokens included. `base_size` leaves them out."""
@@ -168,14 +167,17 @@ class BaseTokenizer:
 
     def encode(self, text: str) -> list[int]:
         """Base ids, with no BOS or EOS added."""
-        return (self._encode_plainly if len(text) < _BULK_CHARACTERS else self.bulk_encode)(text).tolist()
+        encode = self._encode_plainly if len(text) < _BULK_CHARACTERS else self.bulk_encode
+        return encode(text).tolist()
 
     @cached_property
     def bulk_encode(self) -> Callable[[str], np.ndarray]:
         """`encode` as an int32 array, for many texts or long ones. It is thread-safe, and mostly releases the GIL."""
+        if not self.is_ranked_bpe:
+            return self._encode_plainly
         from supertok_rl.vocab.bulk import bulk_encoder  # loads numba, which a few prompts do not repay
 
-        return bulk_encoder(self, self._encode_plainly)
+        return bulk_encoder(self.pipeline, self.token_bytes, self.base_size, self.added_tokens, self._encode_plainly)
 
     def _encode_plainly(self, text: str) -> np.ndarray:
         return np.array(self.backend.encode_batch_fast([text], add_special_tokens=False)[0].ids, np.int32)
@@ -200,7 +202,7 @@ class BaseTokenizer:
         if decoded != trace.response:
             decoded, response = self._comparable(decoded), self._comparable(trace.response)
             if decoded != response:
-                at = sum(1 for _ in takewhile(bool, map(str.__eq__, decoded, response)))
+                at = len(os.path.commonprefix([decoded, response]))  # noqa: RUF071 - these are texts, not paths
                 raise InputError(
                     f"{trace.origin or 'A trace'}: its token_ids do not decode to its response under {self.name} "
                     f"(they give {decoded[at : at + 40]!r} where it has {response[at : at + 40]!r}). "
@@ -240,7 +242,7 @@ class BaseTokenizer:
 
     @cached_property
     def spellings(self) -> dict[bytes, int]:
-        """The base id that spells these bytes."""
+        """The base id of each token's bytes."""
         return dict(zip(self.token_bytes, range(self.base_size), strict=False))
 
     @cached_property
@@ -260,26 +262,26 @@ class BaseTokenizer:
         """Engines differ in whether their text keeps special tokens, outer space and a last, cut character."""
         return unicodedata.normalize("NFC", self._special_text.sub("", text)).strip().rstrip("\ufffd").rstrip()
 
-    def _to_bytes(self, spellings: list[str]) -> TokenBytes:
+    def _to_bytes(self, pieces: list[str]) -> TokenBytes:
         steps = {step["type"] for step in self.pipeline["decoder"] + self.pipeline["pre_tokenizer"]}
         if "ByteLevel" in steps:
-            return from_byte_level(spellings, {token_id: text for text, token_id in self.added_tokens.items()})
+            return from_byte_level(pieces, {token_id: text for text, token_id in self.added_tokens.items()})
         if steps & {"Metaspace", "ByteFallback", "Replace"}:
-            if "▁" not in spellings and "Ġ" in spellings:  # each kind's way to write a space
+            if "▁" not in pieces and "Ġ" in pieces:  # each kind's way to write a space
                 raise InputError(_REBUILT_WRONGLY.format(self.name))
-            return from_sentencepiece(spellings, byte_fallback="ByteFallback" in steps)
+            return from_sentencepiece(pieces, byte_fallback="ByteFallback" in steps)
         raise InputError(
             f"{self.name} is neither a byte-level nor a SentencePiece-style tokenizer, so its ids do not spell out "
             "the text. Use the tokenizer of the model that wrote the traces."
         )
 
-    def _check_extension(self, spellings: list[str], table: Supertokens, file: Path | None) -> None:
+    def _check_extension(self, pieces: list[str], table: Supertokens, file: Path | None) -> None:
         """A table from another mining run has the right fingerprint, yet would give the model's ids other meanings."""
         steps = {"type": "Sequence", "decoders": self.pipeline["decoder"]}
         empty = {"type": "BPE", "vocab": {}, "merges": []}
         decoder = Tokenizer.from_buffer(orjson.dumps({"decoder": steps, "model": empty})).decoder
         # After a letter, since decoders treat the start of a text apart.
-        stored = [decoder.decode(["a", spelling])[1:] for spelling in spellings[table.first_id :]]
+        stored = [decoder.decode(["a", piece])[1:] for piece in pieces[table.first_id :]]
         if stored != [entry.text for entry in table]:
             raise InputError(
                 f"{file} is not the table that {self.name} was extended with: its {len(table):,} "
@@ -300,23 +302,23 @@ def _default_template(template: Any) -> str | None:
 def _vocabulary(
     definition: dict[str, Any], settings: dict[str, Any], named: dict[str, str]
 ) -> tuple[list[str], dict[int, dict[str, Any]]]:
-    """Each id's spelling, and the added tokens. As in transformers, the settings may add tokens to the file's."""
+    """Each id's piece, and the added tokens. As in transformers, the settings may add tokens to the file's."""
     vocab = definition["model"]["vocab"]
     if isinstance(vocab, list):  # Unigram lists (piece, score)
         vocab = {piece: token_id for token_id, (piece, _) in enumerate(vocab)}
     added = {int(token_id): token for token_id, token in settings.get("added_tokens_decoder", {}).items()}
     added |= {token["id"]: token for token in definition.get("added_tokens", [])}
-    spellings = [""] * (max([*vocab.values(), *added]) + 1)
-    for spelling, token_id in vocab.items():
-        spellings[token_id] = spelling
+    pieces = [""] * (max([*vocab.values(), *added]) + 1)
+    for piece, token_id in vocab.items():
+        pieces[token_id] = piece
     for token_id, token in added.items():
-        spellings[token_id] = token["content"]
+        pieces[token_id] = token["content"]
     for text in named.values():
-        if text not in spellings:
-            spellings.append(text)
-        token_id = spellings.index(text)
+        if text not in pieces:
+            pieces.append(text)
+        token_id = pieces.index(text)
         added[token_id] = {"normalized": False, **added.get(token_id, {}), "content": text, "special": True}
-    return spellings, added
+    return pieces, added
 
 
 def _merges_by_rank(model: dict[str, Any]) -> bool:
@@ -360,13 +362,12 @@ def _refuse_later_tokens(source: TokenizerSource, added: dict[int, dict[str, Any
 
 
 def _without_ids_from(first_id: int, definition: bytes) -> bytes:
-    """The base tokenizer's definition, so that not even a supertoken's literal spelling encodes to it."""
+    """The base tokenizer's definition, so that not even a supertoken's literal string encodes to it."""
     parsed = orjson.loads(definition)
     vocab = parsed["model"]["vocab"]
-    parsed["model"]["vocab"] = (
-        vocab[:first_id]
-        if isinstance(vocab, list)
-        else {text: index for text, index in vocab.items() if index < first_id}
-    )
+    if isinstance(vocab, list):
+        parsed["model"]["vocab"] = vocab[:first_id]
+    else:
+        parsed["model"]["vocab"] = {text: index for text, index in vocab.items() if index < first_id}
     parsed["added_tokens"] = [token for token in parsed["added_tokens"] if token["id"] < first_id]
     return orjson.dumps(parsed)

@@ -17,7 +17,7 @@ from supertok_rl.hosts.trl import reward_funcs
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.reward.score import FIELDS
 from supertok_rl.runs.atomic import write_jsonl
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*rollout_func")

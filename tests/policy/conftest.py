@@ -4,7 +4,7 @@ from support.tiny import build_tiny_model
 
 from supertok_rl.policy.extend import extend
 from supertok_rl.policy.sft import sft
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from transformers import AutoTokenizer, GemmaTokenizer
 
 from supertok_rl.errors import InputError
 from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 # The two long words are each one pre-token, which Llama 3 looks up whole.

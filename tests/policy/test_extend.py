@@ -16,7 +16,7 @@ from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
 from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 MEAN = {"extend": {"init": "mean"}}

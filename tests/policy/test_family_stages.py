@@ -21,7 +21,7 @@ from supertok_rl.policy.sft import sft
 from supertok_rl.sampling.generate import generate
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Problem, Trace
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 PROBLEMS = [Problem(str(n), ({"role": "user", "content": question(n) * (1 + n)},), "42") for n in range(3)]

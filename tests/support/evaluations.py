@@ -8,7 +8,7 @@ from support.prose import save_tokenizer
 
 from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.traces.record import Trace
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 PHRASES = [" let me check", " Alternatively, maybe", " Therefore, we need"]

@@ -21,7 +21,7 @@ def build_policy(folder, extended=True, steps=120):
     from transformers import AutoModelForCausalLM
 
     from supertok_rl.policy.decode_only import write_tokenizer
-    from supertok_rl.vocab.table import Supertokens
+    from supertok_rl.vocab.api import Supertokens
     from supertok_rl.vocab.tokenizer import load_tokenizer
 
     base = build_tiny_model(Path(folder).with_name(f"{Path(folder).name}-base"), opens_thinking=True, spare_rows=8)

@@ -21,7 +21,7 @@ from supertok_rl.hosts.ray_jobs import stage
 from supertok_rl.hosts.verl.recipe import RECIPES, load_recipe, set_inputs
 from supertok_rl.runs.local_ray import daemon_environment
 from supertok_rl.runs.processes import end_session
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 OWN_VERIFIER = """

@@ -10,8 +10,8 @@ from transformers import AutoTokenizer
 from supertok_rl import Reward
 from supertok_rl.errors import InputError
 from supertok_rl.policy.decode_only import check_stock_tokenizer, write_tokenizer
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.stock import load_mended, misreading
-from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is 12 + 30? नमस्ते"}]

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from support.prose import save_tokenizer
 
 from supertok_rl.errors import InputError
-from supertok_rl.vocab.table import MAX_TABLE_BYTES, Supertoken, Supertokens
+from supertok_rl.vocab.api import Supertokens
+from supertok_rl.vocab.table import MAX_TABLE_BYTES, Supertoken
 
 FIRST_ID = 4
 base_ids = st.lists(st.integers(0, FIRST_ID - 1), max_size=40)

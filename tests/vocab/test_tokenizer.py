@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from support.prose import prose_traces, save_tokenizer, train_tokenizer
 from tokenizers import Tokenizer, decoders, models
 
-from supertok_rl import read_traces
+from supertok_rl import Reward, read_traces
 from supertok_rl.errors import InputError
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab import bulk
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.sources import EXTENDED_KEY
-from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 FAMILIES = ("qwen", "gpt2", "sentencepiece", "unigram")
@@ -126,6 +126,13 @@ def extended(tmp_path):
     (folder / "tokenizer.json").write_text(json.dumps(definition))
     table.save(folder)
     return base, folder
+
+
+def test_an_extended_tokenizers_table_is_the_one_that_users_load(extended):
+    _, folder = extended
+    table = load_tokenizer(folder).supertokens
+    assert table == Supertokens.load(folder, tokenizer=str(folder))
+    assert Reward(folder, table).tokenizer.supertokens == table
 
 
 def test_an_extended_tokenizer_decodes_supertokens_and_encodes_as_its_base(extended):
