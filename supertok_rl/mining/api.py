@@ -27,8 +27,9 @@ from supertok_rl.runs.atomic import PathLike, write_json
 from supertok_rl.runs.kinds import VOCABULARY
 from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import TraceSource, each_trace
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.parse import build_trie, shortest_parse
-from supertok_rl.vocab.table import Supertoken, Supertokens
+from supertok_rl.vocab.table import Supertoken
 from supertok_rl.vocab.tokenizer import BaseTokenizer, TokenizerLike, load_tokenizer
 
 _SAMPLE_TOKENS_PER_ENTRY = 2000

@@ -15,7 +15,7 @@ from supertok_rl.mining.corpus import SEPARATOR, Sample
 from supertok_rl.mining.growing import grow_phrases
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.split import is_held_out
-from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 
