@@ -8,6 +8,7 @@ import re
 import threading
 import unicodedata
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,7 @@ def bulk_encoder(
     if pattern is None or normalizers not in ([], ["NFC"]):
         return encode_plainly
     added_pieces = {text.encode() for text in added}
-    ranks = {
-        piece: rank for piece, rank in zip(token_bytes, range(base_size), strict=False) if piece not in added_pieces
-    }
+    ranks = {piece: rank for rank, piece in enumerate(islice(token_bytes, base_size)) if piece not in added_pieces}
     if _VISIBLE_THEN_SPACE.search(b"\0".join(ranks)):
         return encode_plainly
     # tiktoken needs all 256 bytes. `tokenizers` drops those that have no token, and so text with one is left to it.
