@@ -21,7 +21,7 @@ from supertok_rl.mining.summary import SUMMARY_FILE, analyse
 from supertok_rl.mining.surprisal import add_surprisal, check_source
 from supertok_rl.mining.threads import ordered_map
 from supertok_rl.mining.usage import measure_usage
-from supertok_rl.moves import categorize
+from supertok_rl.moves.reading import Reader
 from supertok_rl.progress import say, track
 from supertok_rl.runs.atomic import PathLike, write_json
 from supertok_rl.runs.kinds import VOCABULARY
@@ -79,12 +79,10 @@ def mine_and_summarize(
         if not len(corpus.lengths):
             raise InputError(f"Nothing to mine: {corpus.without_thinking:,} traces were read, and none holds thinking.")
         wanted = _SAMPLE_TOKENS_PER_ENTRY * (settings.size or settings.max_size)
-        sample = corpus.sample(
-            False, settings.sample_tokens or int(np.clip(wanted, _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS))
-        )
-        loop_free, held_out, surprisal = add_surprisal(
-            corpus.without_loops(sample), corpus.sample(True, _HELD_OUT_TOKENS), corpus, base, settings
-        )
+        wanted = int(np.clip(wanted, _MIN_SAMPLE_TOKENS, _MAX_SAMPLE_TOKENS))
+        sample = corpus.sample(held_out=False, tokens=settings.sample_tokens or wanted)
+        held_out = corpus.sample(held_out=True, tokens=_HELD_OUT_TOKENS)
+        loop_free, held_out, surprisal = add_surprisal(corpus.without_loops(sample), held_out, corpus, base, settings)
         say(f"Choosing phrases on {sample.tokens:,} tokens.")
         ranked, sizes = _run_both_rules(sample, loop_free, base, settings, surprisal.budget_bits)
         follows_data = settings.rule == "entropy" and not settings.size
@@ -127,7 +125,7 @@ def _run_both_rules(
     """Each rule's phrases, best first, and how many make its table. The baseline's run on, for its curve."""
     min_count = min(settings.min_count, _MIN_COUNT_TO_FILL) if settings.size else settings.min_count
     size = settings.size or settings.max_size
-    paper_size = (settings.rule == "paper" and settings.size) or PAPER_SIZE
+    paper_size = settings.size if settings.rule == "paper" and settings.size else PAPER_SIZE
     rules: list[Callable[[], list[Phrase]]] = [
         lambda: entropy_phrases(loop_free, tokenizer, settings, size=size, min_count=min_count, budget=budget),
         lambda: list(islice(paper_phrases(sample, tokenizer, _MIN_COUNT_TO_FILL), max(paper_size, size))),
@@ -155,12 +153,10 @@ def _counted(phrases: list[Phrase], corpus: Corpus, workers: int | None, min_cou
 
 def _table(counts: dict[Phrase, int], loop_free: Sample, tokenizer: BaseTokenizer, config: Config) -> Supertokens:
     usage = measure_usage(list(counts), loop_free, config.mining.workers)
-    entries = []
+    reader, entries = Reader(config.moves), []
     for (ids, count), bits, seen in zip(counts.items(), usage.hidden_bits.tolist(), usage.uses, strict=True):
-        text = b"".join(tokenizer.token_bytes[token_id] for token_id in ids).decode()
-        entries.append(
-            Supertoken(ids, text, categorize(text, config.moves.cues), count, round(bits, 3) if seen else None)
-        )
+        text = tokenizer.token_bytes.join(ids).decode()
+        entries.append(Supertoken(ids, text, reader.categorize(text), count, round(bits, 3) if seen else None))
     return Supertokens(entries, tokenizer.base_size, tokenizer.name, tokenizer.fingerprint)
 
 

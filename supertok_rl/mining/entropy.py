@@ -65,7 +65,10 @@ def _prune(phrases: list[Phrase], usage: Usage, share: float, size: int, min_cou
     for _ in range(16):
         price = (cheap + dear) / 2
         order, wanted = ranked(price)
-        cheap, dear = (price, dear) if overspent[order[:wanted]].sum() > 0 else (cheap, price)
+        if overspent[order[:wanted]].sum() > 0:
+            cheap = price
+        else:
+            dear = price
     order, wanted = ranked(dear)
     kept = wanted + int((len(phrases) - wanted) * (1 - share))
     return [phrases[index] for index in np.sort(order[:kept])]

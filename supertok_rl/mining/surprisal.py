@@ -43,10 +43,8 @@ def add_surprisal(
     source = _choose(settings, mined.bits[tokens])
     if source == "corpus":
         trigrams = Trigrams(mined, tokenizer.base_size)
-        mined, held_out = (
-            replace(mined, bits=trigrams.own_bits()),
-            replace(held_out, bits=trigrams.bits_of(held_out.ids)),
-        )
+        mined = replace(mined, bits=trigrams.own_bits())
+        held_out = replace(held_out, bits=trigrams.bits_of(held_out.ids))
         budget = _budget_bits(mined, settings.bits_budget and settings.bits_budget * _TRIGRAM_DISCOUNT)
         return mined, held_out, Surprisal(source, "corpus statistics (a trigram model of the traces)", 1.0, budget)
     description = "stored log-probabilities"

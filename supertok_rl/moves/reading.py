@@ -12,7 +12,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.moves import transitions
 from supertok_rl.moves.tables import Record, load_tables, read_whole, text_bytes
 from supertok_rl.moves.tokens import Tokens
-from supertok_rl.moves.words import NO_MOVE
+from supertok_rl.moves.words import NO_CUE, NO_MOVE
 from supertok_rl.traces.thinking import ANSWER, FRAME, THINKING, Style, Thinking, styles_of, unknown_style
 
 MAX_RESPONSE_BYTES = 64 << 20
@@ -134,6 +134,12 @@ class Reader:
         moves, counts = np.empty(len(words), transitions.MOVE), np.zeros(1, transitions.COUNTS)[0]
         move_count = transitions.find(self._rules, words, moves, counts)
         return Reading(response, opened, thinking, words, moves[:move_count], counts)
+
+    def categorize(self, phrase: str) -> str | None:
+        """The category of the highest cue in a phrase, read as if it opened a sentence."""
+        words, _ = read_whole(self.tables, text_bytes(phrase))
+        row = words["cue"].min(initial=NO_CUE)
+        return None if row == NO_CUE else CATEGORIES[self.tables["cue_category"][row]]
 
 
 def runs(flags: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -4,8 +4,12 @@ import pytest
 from support.reasoning import fresh, response
 
 from supertok_rl import annotate
+from supertok_rl.config import Config
 from supertok_rl.errors import ConfigError, InputError
-from supertok_rl.moves import CATEGORIES, categorize
+from supertok_rl.moves import CATEGORIES
+from supertok_rl.moves.reading import Reader
+
+categorize = Reader(Config().moves).categorize
 
 EXAMPLES = {
     "backtracking": ("Wait, the sign flips.", "等等，符号反了。"),

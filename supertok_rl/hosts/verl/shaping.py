@@ -80,9 +80,8 @@ class BatchShaper:
     def _normalised(self, batch: Any, groups: list[list[_Rollout]]) -> list[list[float]]:
         """verl's GRPO advantages, from one number for each rollout."""
         rollouts = [rollout for group in groups for rollout in group]
-        rewards = torch.tensor(
-            [reward for group in self._rewards(batch, groups) for reward in group], dtype=torch.float32
-        )
+        flat = [reward for group in self._rewards(batch, groups) for reward in group]
+        rewards = torch.tensor(flat, dtype=torch.float32)
         if self._has_kl_penalty and rollouts:
             penalised = _rows(_read(batch, "token_level_rewards")["token_level_rewards"])
             rewards += torch.stack([penalised[one.rows[-1]].sum() - one.score.score for one in rollouts])
@@ -165,11 +164,8 @@ def _rollouts(batch: Any) -> list[_Rollout]:
                 "A rollout was not scored by our reward, so there is nothing to shape. Its agent loop may set "
                 "reward_score itself; leave that to reward.reward_manager.name=supertok."
             )
-        rollouts.append(
-            _Rollout(
-                rows, key.rpartition("_")[0], turns[rows[-1]], Score.from_dict(fields["reward_extra_info"]), fields
-            )
-        )
+        problem, score = key.rpartition("_")[0], Score.from_dict(fields["reward_extra_info"])
+        rollouts.append(_Rollout(rows, problem, turns[rows[-1]], score, fields))
     return rollouts
 
 
