@@ -15,7 +15,7 @@ _MOST_MEMORY = 4 << 30
 _KEEPING_UNITS = NormalizationConfig(basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="none")
 _KEEPING_CASE = ConversionConfig(lowercase_symbols=False)
 # Under the antlr that omegaconf pins, the parser crashes on the first two. It drops the third.
-_RESPELT = {"\\%": "/100", "\\gamma": "\\upsilon", "'": "_{9}"}
+_REPLACEMENTS = {"\\%": "/100", "\\gamma": "\\upsilon", "'": "_{9}"}
 _PROBES = (("\\sum_{k=1}^{3} k", "6"), ("\\int_0^1 \\gamma dx", "\\gamma"), ("50\\%", "\\frac{1}{2}"))
 
 
@@ -51,7 +51,7 @@ def equivalent(answer: str, gold: str) -> bool | None:
 
 @lru_cache(maxsize=4096)
 def _parsed(answer: str) -> Any:
-    for spelling, other in _RESPELT.items():
-        answer = answer.replace(spelling, other)
+    for symbol, other in _REPLACEMENTS.items():
+        answer = answer.replace(symbol, other)
     parsed = latex2sympy(" ".join(answer.split()), normalization_config=_KEEPING_UNITS, conversion_config=_KEEPING_CASE)
     return parsed.doit() if isinstance(parsed, Expr) else parsed

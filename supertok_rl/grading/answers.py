@@ -81,11 +81,8 @@ def last_answer(text: str, gold: str = "") -> str | None:
             answer = stated_answer(text[: boxes[-1].start()][-_BEFORE_A_BOX:], gold) or answer
     else:
         answer = stated_answer(_MARKUP.sub("\n", content if start >= 0 else text), gold)
-    if (
-        answer
-        and (STATEMENT.search(answer[:40]) or _SENTENCE_IN_BOX.match(answer))
-        and not _SENTENCE_IN_BOX.match(gold)
-    ):
+    is_sentence = answer and (STATEMENT.search(answer[:40]) or _SENTENCE_IN_BOX.match(answer))
+    if answer and is_sentence and not _SENTENCE_IN_BOX.match(gold):
         answer = stated_answer(_TEXT_COMMAND.sub(r"\1", answer), gold)
     return None if answer is None else _unwrapped(answer)
 

@@ -103,8 +103,8 @@ def _variable(name: str, point: int) -> Number:
 @lru_cache(maxsize=4096)
 def _drawn(name: str, point: int) -> float:
     low, high = _RANGES[point]
-    lot = int.from_bytes(blake2b(f"{name} {point}".encode(errors="replace"), digest_size=6).digest(), "big")
-    return low + (high - low) * lot / 2**48
+    hashed = int.from_bytes(blake2b(f"{name} {point}".encode(errors="replace"), digest_size=6).digest(), "big")
+    return low + (high - low) * hashed / 2**48
 
 
 def _apply(operation: str, operands: list[Number]) -> Number:

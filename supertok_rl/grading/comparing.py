@@ -55,7 +55,7 @@ def same_answer(answer: str, gold: str) -> bool | None:
 
 
 def answer_key(answer: str) -> str:
-    """Text that the spellings of one answer share, for counting answers or looking them up.
+    """Text that the forms of one answer share, for counting answers or looking them up.
 
     It drops units and the name in `x = 5`, and allows for no rounding. `same_answer` is the finer test.
     """
@@ -248,10 +248,13 @@ def _any(outcomes: Iterable[bool | None]) -> bool | None:
     for outcome in outcomes:
         if outcome:
             return True
-        result = None if outcome is None else result
+        if outcome is None:
+            result = None
     return result
 
 
 def _all(outcomes: Iterable[bool | None]) -> bool | None:
     found = set(outcomes)
-    return False if False in found else None if None in found else True
+    if False in found:
+        return False
+    return None if None in found else True

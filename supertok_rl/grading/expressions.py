@@ -1,4 +1,4 @@
-"""Reads one formula, in `notation`'s spelling, into a tree."""
+"""Reads one formula, in `notation`'s normal form, into a tree."""
 
 import re
 from fractions import Fraction

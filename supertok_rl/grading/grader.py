@@ -125,7 +125,7 @@ class Grader:
     def settle(self, pending: Sequence[Pending]) -> list[Verdict]:
         """Finish what `begin` left, in parallel."""
         if sum(map(callable, pending)) < 2:
-            return [_settled(one) for one in pending]
+            return [one() if callable(one) else one for one in pending]
         threads = ThreadPoolExecutor(self._pool.size, "supertok-grader")
         try:
             started = [threads.submit(one) if callable(one) else one for one in pending]
@@ -172,7 +172,9 @@ class Grader:
             outcomes = [self._pool.call(pair, self._settings.grader_timeout) for pair in pairs]
         except ConfigError as error:  # the first answer that needs a worker may come days into a run
             return self._failed(error, by_the_response=False)
-        return RIGHT if any(outcomes) else WRONG if False in outcomes else self._bad_gold(pairs[0][1])
+        if any(outcomes):
+            return RIGHT
+        return WRONG if False in outcomes else self._bad_gold(pairs[0][1])
 
     def _verify(self, offered: dict[str, Any]) -> Verdict:
         arguments, seconds = (offered, self._verifier_kwargs), self._settings.verifier_timeout
@@ -210,9 +212,9 @@ class Grader:
 
     def _failed(self, error: BaseException, by_the_response: bool) -> Verdict:
         fault = "timeout" if isinstance(error, _TIMEOUTS) else "error"
-        outcome = (
-            "are wrong, and counted in bad_answer" if by_the_response else "are left out, and counted in grader_error"
-        )
+        outcome = "are left out, and counted in grader_error"
+        if by_the_response:
+            outcome = "are wrong, and counted in bad_answer"
         self._warn(f"{fault} {outcome}", f"Grading failed ({error!r}). Such samples {outcome}.")
         return Verdict(False if by_the_response else None, fault)
 
@@ -256,10 +258,6 @@ def batches(traces: Iterable[Trace]) -> Iterable[list[Trace]]:
 def _algebra_pool(size: int) -> Pool:
     """One for the process, however many rewards it builds."""
     return Pool("supertok_rl.grading.algebra", (), size)
-
-
-def _settled(pending: Pending) -> Verdict:
-    return pending() if callable(pending) else pending
 
 
 def _on_a_thread(work: Callable[[], _Result], seconds: float) -> _Result:

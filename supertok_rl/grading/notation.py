@@ -1,4 +1,4 @@
-"""One spelling for LaTeX, ASCII and Unicode maths, so that the rest of the package reads only that.
+"""One normal form for LaTeX, ASCII and Unicode maths, so that the rest of the package reads only that.
 
 Operators, Greek letters and constants become single characters (≤, α, π, ∞, °), and functions LaTeX commands. Sizing,
 fonts and maths delimiters go. What was set as text keeps a `~` before it, since `5\\text{ m}` is not `5m`.
@@ -20,11 +20,11 @@ _GREEK_NAMES = (
     "chi psi omega"
 )
 _GREEK = {name: chr(ord("α") + at) for at, name in enumerate(_GREEK_NAMES.split()) if name != "_"}
-_SPELT_OUT = _GREEK | dict.fromkeys(("inf", "infty", "infinity", "Infinity", "oo"), "∞")
-_SPELT_OUT |= {name: f"\\{name}" for name in FUNCTIONS} | {"asin": "\\arcsin", "acos": "\\arccos", "atan": "\\arctan"}
-MATHS_WORDS = frozenset(_SPELT_OUT)
+_PLAIN_NAMES = _GREEK | dict.fromkeys(("inf", "infty", "infinity", "Infinity", "oo"), "∞")
+_PLAIN_NAMES |= {name: f"\\{name}" for name in FUNCTIONS} | {"asin": "\\arcsin", "acos": "\\arccos", "atan": "\\arctan"}
+MATHS_WORDS = frozenset(_PLAIN_NAMES)
 
-_SPELLINGS = {
+_SYNONYMS = {
     "": "left right big Big bigg Bigg bigl bigr Bigl Bigr displaystyle textstyle limits rm bf it ! ( ) [ ]",
     " ": "quad qquad , ; : >",
     "*": "times cdot ast",
@@ -42,7 +42,7 @@ _SPELLINGS = {
     "€": "euro",
     "£": "pounds",
 }
-_COMMANDS = {name: plain for plain, names in _SPELLINGS.items() for name in names.split()}
+_COMMANDS = {name: plain for plain, names in _SYNONYMS.items() for name in names.split()}
 _COMMANDS |= {" ": " ", "div": "/", "lt": "<", "gt": ">", "pm": "±", "mp": "∓", "infty": "∞", "cup": "∪", "in": "∈"}
 _COMMANDS |= {"circ": "°", "%": "%", "{": "⦃", "}": "⦄", "lbrace": "⦃", "rbrace": "⦄", "langle": "⟨", "rangle": "⟩"}
 _COMMANDS |= {"lfloor": "⌊", "rfloor": "⌋", "lceil": "⌈", "rceil": "⌉", "hbar": "ħ", "ell": "l", "prime": "'"}
@@ -99,7 +99,7 @@ def normalised(answer: str) -> str:
         for _ in range(_MOST_NESTED):
             text = _STYLED.sub(_unstyled, text)
         text = _COMMAND.sub(lambda command: _COMMANDS.get(command[1], command[0]), text)
-    text = _ASCII_WORD.sub(lambda word: _SPELT_OUT.get(word[0], word[0]), " ".join(text.split()))
+    text = _ASCII_WORD.sub(lambda word: _PLAIN_NAMES.get(word[0], word[0]), " ".join(text.split()))
     text = _ASCII_OPERATOR.sub(lambda operator: _ASCII_OPERATORS[operator[0].strip()], text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]

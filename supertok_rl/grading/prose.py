@@ -16,6 +16,7 @@ from supertok_rl.grading.values import NUMBER_WORDS, Literal, read
 
 _TAIL = 4000  # characters in which an answer is looked for
 _MOST_STATEMENTS = 8
+_IN_PASSING, _PLAIN, _RESULT, _BOLD_FACE = range(4)  # the ranks of a value's mention; "in 3 days" is in passing
 
 STATEMENT = re.compile(
     r"(?:\b(?:answers?|(?:correct|best|right) (?:option|choice))[*\"' ]{0,4}(?:to (?:the|this|your) \w+ )?"
@@ -83,7 +84,7 @@ _OPTION = re.compile(
 class _Mention:
     text: str
     start: int
-    rank: int  # 3 in bold, 2 given as a result, 0 in passing ("in 3 days"), else 1
+    rank: int
 
 
 def stated_answer(text: str, gold: str) -> str | None:
@@ -129,11 +130,8 @@ def _sentence_at(text: str, start: int) -> str:
     masked = _masked(rest)
     if (end := _SENTENCE_END.search(masked)) is None:
         return rest
-    if (
-        re.fullmatch(r"\W*[A-J]", masked[: end.start()])
-        and end[0] == "."
-        and not _AFTERTHOUGHT.match(masked, end.start())
-    ):  # "B. Its text"
+    ends_a_label = end[0] == "." and re.fullmatch(r"\W*[A-J]", masked[: end.start()])  # "B. Its text"
+    if ends_a_label and not _AFTERTHOUGHT.match(masked, end.start()):
         end = _SENTENCE_END.search(masked, end.end()) or end
     if afterthought := _AFTERTHOUGHT.match(masked, end.start()):
         return f"{rest[: end.start()]}, or {rest[slice(*afterthought.span(1))]}"
@@ -160,9 +158,8 @@ def _last_option(text: str) -> str | None:
     for sentence in reversed(_sentences(re.sub(r"(?m)^(\W*[A-J])\. ", r"\1) ", text))):
         for option in _OPTION.finditer(sentence := sentence.strip()):
             rest = sentence[option.end() - option[0].endswith("(") :]
-            is_ruled_out = DENIAL.search(sentence[: option.start()][-80:]) or _REFUTED.match(
-                rest.lstrip("(")[1:].lstrip(")")
-            )
+            before, after = sentence[: option.start()][-80:], rest.lstrip("(")[1:].lstrip(")")
+            is_ruled_out = DENIAL.search(before) or _REFUTED.match(after)
             if not is_ruled_out and _first_option(rest):
                 return rest
     return text if "\n" not in text and chosen(text) else None
@@ -178,9 +175,8 @@ def _last_words(text: str) -> str | None:
     bold = [span for span in _BOLD.finditer(line) if not span[1].endswith(":")]
     if len(bold) == 1:
         return None if DENIAL.search(line[: bold[0].start()][-80:]) else bold[0][1]
-    return _first_words(
-        line.rstrip(".") if re.match("(?i)(?:yes|no),", line) else line.rstrip(".").rpartition(" is ")[2]
-    )
+    line = line.rstrip(".")
+    return _first_words(line if re.match("(?i)(?:yes|no),", line) else line.rpartition(" is ")[2])
 
 
 def _first_value(statement: str) -> str | None:
@@ -202,9 +198,8 @@ def _last_value(text: str) -> str | None:
     if "\n" not in text and not any(_prose_words(_masked(text))) and not re.search(r"\. ", text):
         return text or None
     paragraph = text.rpartition("\n\n")[2]
-    bold = [
-        one for sentence in _sentences(paragraph) if "**" in sentence for one in _mentions(sentence) if one.rank == 3
-    ]
+    with_bold = [sentence for sentence in _sentences(paragraph) if "**" in sentence]
+    bold = [one for sentence in with_bold for one in _mentions(sentence) if one.rank == _BOLD_FACE]
     if bold:
         return bold[-1].text
     for sentence in reversed(_sentences(text)):
@@ -262,33 +257,26 @@ def _mentions(sentence: str, is_statement: bool = False) -> Iterator[_Mention]:
     while runs:
         start, end = runs.pop(0)
         text, before = sentence[start:end], sentence[:start][-80:]
-        rank = 2 if _AS_RESULT.search(before) or "=" in text else 0 if _AS_ASIDE.search(before) else 1
+        if _AS_RESULT.search(before) or "=" in text:
+            rank = _RESULT
+        else:
+            rank = _IN_PASSING if _AS_ASIDE.search(before) else _PLAIN
+        offers_each = rank != _IN_PASSING or is_statement or "between" in before
         while runs:
             gap, following = sentence[end : runs[0][0]], sentence[slice(*runs[0])]
             if following.startswith(("=", "+", "×")) and re.fullmatch(r" ?(?:\w+ ?){0,3}", gap):  # 5 cats + 3 cats = 8
                 text = following
-            elif ALTERNATIVE.fullmatch(gap) or (
-                _LISTED.fullmatch(gap) and (rank or is_statement or "between" in before)
-            ):
+            elif ALTERNATIVE.fullmatch(gap) or (offers_each and _LISTED.fullmatch(gap)):
                 text = f"{text}, {following}"
             else:
                 break
             end = runs.pop(0)[1]
-        if (
-            rank == 0
-            and not is_statement
-            and re.fullmatch(r"[^()\[\]{}]*, [^()\[\]{}]*", text)
-            and "between" not in before
-        ):
-            text, rank = text.rpartition(", ")[2], 1  # "After step 2, 96 remain"
-        if (link := ALTERNATIVE.match(sentence, end)) and (
-            spelt := _first_word(sentence[link.end() :])
-        ) in NUMBER_WORDS:
-            text = f"{text}, {spelt}"
+        if not offers_each and re.fullmatch(r"[^()\[\]{}]*, [^()\[\]{}]*", text):
+            text, rank = text.rpartition(", ")[2], _PLAIN  # "After step 2, 96 remain"
+        link = ALTERNATIVE.match(sentence, end)
+        if link and (word := _first_word(sentence[link.end() :])) in NUMBER_WORDS:
+            text = f"{text}, {word}"
         if not DENIAL.search(before) and not _REFUTED.match(sentence, end):
-            in_bold = (
-                before.endswith("**")
-                and sentence[:start].count("**") % 2
-                and not re.match(r"[^*]*:\*\*", sentence[end:])
-            )
-            yield _Mention(text, start, 3 if in_bold else rank)
+            opens_bold = before.endswith("**") and sentence[:start].count("**") % 2
+            in_bold = opens_bold and not re.match(r"[^*]*:\*\*", sentence[end:])
+            yield _Mention(text, start, _BOLD_FACE if in_bold else rank)

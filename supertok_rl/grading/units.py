@@ -93,8 +93,8 @@ def _known_units() -> dict[str, tuple[Fraction, str]]:
         for size, *names in map(str.split, row.split(";")):
             for name in names:
                 plain[name.lstrip("*")] = Fraction(size), dimension
-                for spellings, power in _PREFIXES.items() if name.startswith("*") else ():
-                    prefix = spellings.split()[len(name) > 4]
+                for forms, power in _PREFIXES.items() if name.startswith("*") else ():
+                    prefix = forms.split()[len(name) > 4]  # km, but kilometer
                     prefixed[prefix + name[1:]] = Fraction(size) * Fraction(10) ** power, dimension
     return prefixed | plain
 

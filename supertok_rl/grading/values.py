@@ -266,17 +266,18 @@ def _solutions(sides: list[str], signs: list[str], depth: int) -> Value | None:
     """An inequality that bounds one variable by numbers is the interval that it describes."""
     values = [_read(side, depth) for side in sides]
     free = [at for at, value in enumerate(values) if _real(value) is None]
-    if (
-        len(free) != 1
-        or len(sides) > 3
-        or (len(sides) == 3 and free != [1])
-        or not _NAME.fullmatch(sides[at := free[0]])
-    ):
+    bounds_one = len(free) == 1 and (len(sides) < 3 or (len(sides) == 3 and free == [1]))
+    if not bounds_one or not _NAME.fullmatch(sides[at := free[0]]):
         return None
     if signs == ["≠"]:
         return _all_but(values[1 - at])
-    low, opener = (values[at - 1], "[" if signs[at - 1] == "≤" else "(") if at else (_MINUS_INFINITY, "(")
-    high, closer = (values[at + 1], "]" if signs[at] == "≤" else ")") if at < len(signs) else (_INFINITY, ")")
+    low: Value = _MINUS_INFINITY
+    high: Value = _INFINITY
+    opener, closer = "(", ")"
+    if at > 0:
+        low, opener = values[at - 1], "[" if signs[at - 1] == "≤" else "("
+    if at < len(signs):
+        high, closer = values[at + 1], "]" if signs[at] == "≤" else ")"
     return Group(opener + closer, (low, high))
 
 
@@ -340,8 +341,8 @@ def _single(text: str) -> Value:
         return Group("set", ())
     if _EVERYTHING.fullmatch(words):
         return Group("()", (_MINUS_INFINITY, _INFINITY))
-    if spelt := _NUMBER_WORD.match(text):
-        text = f"{sum(NUMBER_WORDS[word.lower()] for word in spelt.groups() if word)}{text[spelt.end() :]}"
+    if in_words := _NUMBER_WORD.match(text):
+        text = f"{sum(NUMBER_WORDS[word.lower()] for word in in_words.groups() if word)}{text[in_words.end() :]}"
     elif _is_words(text):
         return Literal(re.sub(r"^(?:the|an?) (?=.)", "", words.strip("()")))
     if money := _CURRENCY.fullmatch(text):
