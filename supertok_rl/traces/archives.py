@@ -11,7 +11,7 @@ from zipfile import ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 from supertok_rl.errors import InputError
 from supertok_rl.traces.columnar import zstd_stream
 from supertok_rl.traces.paths import natural_order
-from supertok_rl.traces.rows import MAX_ROW_BYTES, parse_row
+from supertok_rl.traces.rows import MAX_ROW_BYTES, damaged, parse_row
 from supertok_rl.traces.wrappers import shared_columns
 
 _ZIP_ZSTD = 93
@@ -24,7 +24,8 @@ def archive_rows(path: Path) -> Iterator[Any]:
             members = {member.filename: member for member in archive.infolist()}  # a sample's last attempt stands
             if header := next((members[name] for name in _INSPECT_HEADERS if name in members), None):
                 shared = shared_columns(parse_row(_content(archive, header)))
-                for name in sorted((name for name in members if _is_sample(name)), key=natural_order):
+                samples = [name for name in members if name.startswith("samples/") and name.endswith(".json")]
+                for name in sorted(samples, key=natural_order):
                     sample = parse_row(_content(archive, members[name]))
                     yield shared | sample if isinstance(sample, dict) else sample
             elif pickled := next((name for name in members if name.endswith("/data.pkl")), None):
@@ -37,11 +38,7 @@ def archive_rows(path: Path) -> Iterator[Any]:
     except InputError:
         raise
     except (BadZipFile, EOFError, OSError, zlib.error, RuntimeError, ValueError) as error:
-        raise InputError(f"{path} is a cut-off or damaged zip file ({error}). Copy or write it again.") from None
-
-
-def _is_sample(name: str) -> bool:
-    return name.startswith("samples/") and name.endswith(".json")
+        raise damaged(path, "zip", error) from None
 
 
 def _content(archive: ZipFile, member: ZipInfo) -> bytes:

@@ -1,4 +1,4 @@
-"""Chat messages in their several spellings, and thinking that was stored apart from its answer."""
+"""Chat messages in their several forms, and thinking that was stored apart from its answer."""
 
 import re
 from typing import Any

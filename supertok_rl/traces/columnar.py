@@ -6,8 +6,7 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from supertok_rl.errors import InputError
-from supertok_rl.traces.rows import CHUNK_BYTES
+from supertok_rl.traces.rows import CHUNK_BYTES, damaged
 
 ARROW_FILE, ARROW_STREAM = b"ARROW1", b"\xff\xff\xff\xff"  # how they start
 
@@ -50,6 +49,4 @@ def _naming_damage(path: Path, format_name: str) -> Iterator[None]:
     try:
         yield
     except (ArrowException, OSError, UnicodeDecodeError) as error:
-        raise InputError(
-            f"{path} is a cut-off or damaged {format_name} file ({error}). Copy or write it again."
-        ) from None
+        raise damaged(path, format_name, error) from None

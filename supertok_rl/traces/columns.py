@@ -90,15 +90,17 @@ class Columns:
         )
 
     def _make_plan(self, keys: tuple[str, ...]) -> list[tuple[str, _Steps]]:
-        spellings = {plain_name(key): key for key in keys} | {key: key for key in keys}
-        return [(field, steps) for field in self._usual for steps in self._paths(field, spellings)]
+        by_name = {plain_name(key): key for key in keys} | {key: key for key in keys}
+        return [(field, steps) for field in self._usual for steps in self._paths(field, by_name)]
 
-    def _paths(self, field: str, spellings: dict[str, str]) -> Iterator[_Steps]:
+    def _paths(self, field: str, by_name: dict[str, str]) -> Iterator[_Steps]:
         named = self.named.get(field)
-        for name in self._usual[field] if named is None else () if named == IGNORE else (named,):
-            first, *rest = [name] if name in spellings else name.split(".")
-            if first in spellings:
-                yield (spellings[first], *rest)
+        if named == IGNORE:
+            return
+        for name in self._usual[field] if named is None else (named,):
+            first, *rest = [name] if name in by_name else name.split(".")
+            if first in by_name:
+                yield (by_name[first], *rest)
 
 
 def plain_name(key: str) -> str:

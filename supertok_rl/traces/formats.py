@@ -15,7 +15,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.traces.archives import archive_rows
 from supertok_rl.traces.columnar import ARROW_FILE, ARROW_STREAM, arrow_rows, parquet_rows, zstd_stream
 from supertok_rl.traces.delimited import delimited_rows
-from supertok_rl.traces.rows import CHUNK_BYTES, json_rows
+from supertok_rl.traces.rows import CHUNK_BYTES, damaged, json_rows
 
 _COMPRESSIONS: dict[str, tuple[tuple[bytes, ...], Any]] = {
     "gzip": ((b"\x1f\x8b",), gzip.open),
@@ -50,9 +50,7 @@ def read_rows(path: Path) -> Iterator[tuple[int, Any]]:
                 yield from _text_rows(file, path)
     except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
         if compression:
-            raise InputError(
-                f"{path} is a cut-off or damaged {compression} file ({error}). Copy or write it again."
-            ) from None
+            raise damaged(path, compression, error) from None
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 

@@ -198,9 +198,8 @@ def _samples(cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _own_value(cell: Any, field: str, index: int, count: int) -> Any:
-    one_list_of_numbers = field in ("token_ids", "logprobs") and not (
-        cell and isinstance(cell, list) and isinstance(cell[0], list)
-    )
+    is_nested = isinstance(cell, list) and cell and isinstance(cell[0], list)
+    one_list_of_numbers = field in ("token_ids", "logprobs") and not is_nested
     if isinstance(cell, list) and len(cell) == count and not one_list_of_numbers:
         return cell[index]
     if count == 1:
@@ -225,7 +224,7 @@ def _trace(cells: dict[str, Any], origin: str) -> Trace:
     response = with_reasoning(reasoning, answer) if reasoning else answer
     if len(response) > MAX_TRACE_CHARACTERS:
         raise BadRow(f"its response is over {MAX_TRACE_CHARACTERS:,} characters, the limit. Remove the row.")
-    if response is answer and "token_ids" in cells:  # ids cannot spell tags that we put back ourselves
+    if response is answer and "token_ids" in cells:  # the ids lack the tags that we put back ourselves
         fields |= _tokens(cells)
 
     prompt, messages = _prompt(cells, earlier)
@@ -236,10 +235,7 @@ def _trace(cells: dict[str, Any], origin: str) -> Trace:
 
 def _response(cells: dict[str, Any]) -> tuple[str, str | None, Messages]:
     """The reply, any thinking stored apart from it, and the turns that came before."""
-    response, reasoning = (
-        cells.get("response", ""),
-        reasoning_text(cells["reasoning"]) if "reasoning" in cells else None,
-    )
+    response, reasoning = cells.get("response", ""), reasoning_text(cells.get("reasoning"))
     if isinstance(response, str):
         return response, reasoning, ()
     if not is_chat(response):

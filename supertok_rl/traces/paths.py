@@ -129,9 +129,8 @@ def _saved_dataset(folder: Path) -> list[Path]:
     if not (folder / "dataset_info.json").is_file():
         return []
     try:
-        return [
-            folder / shard["filename"] for shard in orjson.loads((folder / "state.json").read_bytes())["_data_files"]
-        ]
+        shards = orjson.loads((folder / "state.json").read_bytes())["_data_files"]
+        return [folder / shard["filename"] for shard in shards]
     except (OSError, ValueError, KeyError, TypeError):
         return []
 

@@ -49,8 +49,8 @@ def left_over(row: dict[str, Any], question: str, used: set[str]) -> list[str]:
 
 @lru_cache(maxsize=64)
 def _part_columns(columns: tuple[str, ...]) -> list[str]:
-    spellings = {plain_name(column): column for column in columns}
-    return [spellings[name] for name in _PARTS if name in spellings]
+    by_name = {plain_name(column): column for column in columns}
+    return [by_name[name] for name in _PARTS if name in by_name]
 
 
 def _text(cell: Any) -> str | None:

@@ -33,6 +33,10 @@ class BadRow(InputError):
     """What is wrong with one row. Whoever catches it adds the file and the row's number."""
 
 
+def damaged(path: object, kind: str, error: Exception) -> InputError:
+    return InputError(f"{path} is a cut-off or damaged {kind} file ({error}). Copy or write it again.")
+
+
 def json_rows(file: BinaryIO) -> Iterator[tuple[int, Any]]:
     rest = iter(partial(file.read, CHUNK_BYTES), b"")
     # An array is often one line, as long as the file.
