@@ -83,17 +83,17 @@ def _add_entries(definition: dict[str, Any], tokenizer: BaseTokenizer, table: Su
     vocab |= {token["content"]: token["id"] for token in definition["added_tokens"]}
     marked = False
     for index, entry in enumerate(table):
-        spelling = next((form for form in _spellings(entry.text, tokenizer, model) if form not in vocab), None)
-        if spelling is None:
+        piece = next((form for form in _pieces_for(entry.text, tokenizer, model) if form not in vocab), None)
+        if piece is None:
             raise InputError(f"Supertoken {index} ({entry.text!r}) spells the same as other entries. Remove it.")
-        vocab[spelling] = table.first_id + index
-        marked |= spelling.startswith(_MARK)
+        vocab[piece] = table.first_id + index
+        marked |= piece.startswith(_MARK)
     steps = steps_of(definition["decoder"])
     if marked and _DROP_MARK not in steps:
         definition["decoder"] = {"type": "Sequence", "decoders": [_DROP_MARK, *steps]}
 
 
-def _spellings(text: str, tokenizer: BaseTokenizer, model: dict[str, Any]) -> list[str]:
+def _pieces_for(text: str, tokenizer: BaseTokenizer, model: dict[str, Any]) -> list[str]:
     """Forms that decode to `text` and that encoding cannot reach, the most ordinary first."""
     byte_level = any(step["type"] == "ByteLevel" for step in tokenizer.pipeline["decoder"])
     usual = "".join(_ALPHABET[byte] for byte in text.encode()) if byte_level else text.replace(" ", "▁")

@@ -21,11 +21,21 @@ _SNIPPETS_PER_STEP = 3
 _DEPTH = 0.8  # the share of the layers after which states are matched; the rest are not run
 
 
+def thinking_steps(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
+    """The merged thinking of all the examples, end to end."""
+    merged = (example.merged(table) for example in examples)
+    return np.concatenate([example.ids[example.roles == THINKING] for example in merged])
+
+
 def choose_snippets(
     examples: Sequence[Example], table: Supertokens, contexts: int, random: np.random.Generator
 ) -> list[np.ndarray]:
-    """Runs of merged thinking that between them show each supertoken `contexts` times, if the traces do."""
-    steps = np.concatenate([merged.ids[merged.roles == THINKING] for merged in (e.merged(table) for e in examples)])
+    """Runs of merged thinking that between them show each supertoken `contexts` times, if the traces do.
+
+    It is a greedy cover. Each supertoken in turn gets a snippet around as many of its uses, drawn at random, as it
+    still lacks, and a snippet counts for every supertoken that it holds.
+    """
+    steps = thinking_steps(examples, table)
     places = random.permutation(np.flatnonzero(steps >= table.first_id))
     places = places[np.argsort(steps[places], kind="stable")]
     counts = np.bincount(steps[places] - table.first_id, minlength=len(table))
@@ -43,7 +53,12 @@ def choose_snippets(
 
 
 def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarray], settings: ExtendConfig) -> None:
-    """The new rows must hold the means of their parts. The frozen model, reading base ids, is its own teacher."""
+    """The new rows must hold the means of their parts. The frozen model, reading base ids, is its own teacher.
+
+    Each snippet is read twice, in base ids and merged. From its first supertoken on, the hidden state at each merged
+    step should equal the teacher's at that step's last base id. Only shifts of the new rows get the gradient of that
+    squared error, in one pass over the snippets.
+    """
     embedding = model.get_input_embeddings()
     rows = embedding.weight[table.first_id : table.first_id + len(table)]
     # What follows a phrase depends most on its last part, so start halfway between that and the mean.

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from supertok_rl.policy.examples import ANSWER, THINKING, Example
+from supertok_rl.policy.examples import ANSWER, Example
+from supertok_rl.policy.input_rows import thinking_steps
 from supertok_rl.policy.model import Model, finish_logits, rows_per_chunk
 from supertok_rl.policy.predictions import predict
 from supertok_rl.vocab.table import Supertokens
@@ -43,7 +44,7 @@ def observe(model: Model, table: Supertokens, merged: Sequence[Example]) -> Obse
 
 def continuation_rates(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
     """For each supertoken, the share of the steps that start with its first part that it takes."""
-    steps = np.concatenate([merged.ids[merged.roles == THINKING] for merged in (e.merged(table) for e in examples)])
+    steps = thinking_steps(examples, table)
     counts = np.bincount(steps, minlength=table.first_id + len(table))
     firsts = [entry.ids[0] for entry in table]
     uses = counts[table.first_id :] + 0.5
@@ -54,6 +55,13 @@ def continuation_rates(examples: Sequence[Example], table: Supertokens) -> np.nd
 def fit_output_rows(
     model: Model, table: Supertokens, seen: Observations, rates: np.ndarray, leak_weight: float
 ) -> None:
+    """Set the new rows of the head to their most probable values, given what was `seen`.
+
+    A row is its first part's row plus an offset, which starts at the log of its continuation rate, a correction of its
+    own, one that all rows share, and a mix of its parts' rows. The loss is the next token's cross-entropy, in which the
+    old vocabulary is one fixed class, plus `leak_weight` times that class's surprisal in answers, plus normal priors.
+    L-BFGS minimises it, and the gradient is summed over chunks of positions.
+    """
     head = model.get_output_embeddings()
     new = slice(table.first_id, table.first_id + len(table))
     firsts = [entry.ids[0] for entry in table]
@@ -79,7 +87,8 @@ def fit_output_rows(
     unknowns = [first_rows.new_zeros(shape, requires_grad=True) for shape in shapes]
 
     def rows_and_prior() -> tuple[Tensor, Tensor]:
-        own, shared, offset, mix, shared_mix = values = [u * size for u, size in zip(unknowns, units, strict=True)]
+        values = [unknown * size for unknown, size in zip(unknowns, units, strict=True)]
+        own, shared, offset, mix, shared_mix = values
         correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
         mixed = (_PART_SPREAD * (mix + shared_mix / 4) * parts).sum(1)
         rows = first_rows + correction + mixed + (offsets + _OFFSET_SPREAD * offset) * constant

@@ -88,9 +88,8 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
             parameter.data = trained[name]
         save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
         write_tokenizer(folder, source, tokenizer, table)
-        write_json(
-            folder / SFT_MODEL.marker, {"model": source, "settings": asdict(config.sft), "traces": counts, **record}
-        )
+        made_from = {"model": source, "settings": asdict(config.sft), "traces": counts}
+        write_json(folder / SFT_MODEL.marker, made_from | record)
         held.close()
         checkpoints.discard()
         say(f"Wrote {out} after {record['steps']:,} steps on {len(examples):,} traces.")

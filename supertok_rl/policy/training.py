@@ -72,7 +72,9 @@ def train(
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The trained parameters, whole and on the CPU of the first process; and a record of the run."""
     recompute = student.settings.gradient_checkpointing
-    if recompute or (recompute is None and (torch.cuda.is_available() or max(map(len, examples)) > _LONG_TRACE)):
+    if recompute is None:
+        recompute = torch.cuda.is_available() or max(map(len, examples)) > _LONG_TRACE
+    if recompute:
         student.model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments.output_dir = str(checkpoints.path)
     usual_tokens = arguments.train_batch_size * fmean(example.response_length for example in examples)
@@ -148,9 +150,8 @@ class _LikeLengths(torch.utils.data.Sampler):
     def __iter__(self) -> Any:
         generator = torch.Generator().manual_seed(self.seed * 100_003 + self.epoch)
         pools = torch.randperm(len(self), generator=generator).split(self._POOL * self.batch_size)
-        *batches, last = torch.cat([pool[self.lengths[pool].argsort(stable=True)] for pool in pools]).split(
-            self.batch_size
-        )
+        ordered = torch.cat([pool[self.lengths[pool].argsort(stable=True)] for pool in pools])
+        *batches, last = ordered.split(self.batch_size)
         if len(last) == self.batch_size:
             batches, last = [*batches, last], last[:0]
         shuffled = [batches[index] for index in torch.randperm(len(batches), generator=generator)]

@@ -20,7 +20,11 @@ def uniform_draws(seeds: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def choose(
     logits: torch.Tensor, draws: np.ndarray, settings: Request, raw_logprobs: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The token of each row and its log-probability, before (`raw_logprobs`) or after temperature and truncation."""
+    """The token of each row and its log-probability, before (`raw_logprobs`) or after temperature and truncation.
+
+    This is inverse transform sampling: the token is the first at which the cumulative probability passes the row's
+    draw. top-k and then top-p cut the distribution first, and tokens that tie with the last one kept stay too.
+    """
     if settings.temperature == 0:
         logprobs, tokens = logits.log_softmax(-1).max(-1, keepdim=True)
     else:

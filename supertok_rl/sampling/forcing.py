@@ -69,7 +69,11 @@ class Response:
 
 
 def force_stops(detector: Detector, responses: Mapping[int, Response], logits: torch.Tensor) -> torch.Tensor:
-    """Read each row's new ids in one call, and leave the rows that must close their thinking a single choice."""
+    """Read each row's new ids in one call, and leave the rows that must close their thinking a single choice.
+
+    The detector advances all watched rows together. After a row's stop, its next id follows from its length alone: the
+    closing text id by id, then a free answer, then the end-of-sequence id at the answer's limit.
+    """
     rows, slots, ids, stopped = [], [], [], []
     for row, response in responses.items():
         known, seen = response.ids, response.seen

@@ -1,5 +1,6 @@
 """Samples on several GPUs with Ray: a worker on each, fed as it finishes. The caller keeps the results, and resumes."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -31,7 +32,7 @@ def spread(
     with _connected(address or cluster_address()):
         count, gpus_each = _plan_workers(config.generate)
         count = min(count, len(jobs))
-        share = min(config.generate.batch_size, -(-len(jobs) // count))
+        share = min(config.generate.batch_size, math.ceil(len(jobs) / count))
         actor_class = ray.remote(num_cpus=0, num_gpus=gpus_each, max_concurrency=share + 1)(_Sampler)
         samplers = [actor_class.options(scheduling_strategy="SPREAD").remote() for _ in range(count)]
         try:
@@ -100,7 +101,11 @@ def _plan_workers(settings: GenerateConfig) -> tuple[int, int]:
 def _feed(
     samplers: list[Any], share: int, jobs: Sequence[Job], model: str, config: Config
 ) -> Iterator[tuple[Job, Rollout]]:
-    """Keep `share` jobs on each sampler that has started, so one that waits for a busy GPU holds nothing up."""
+    """Keep `share` jobs on each sampler that has started, so one that waits for a busy GPU holds nothing up.
+
+    `room` counts the jobs that each sampler can still take. Whenever a call ends, all room is filled again, first with
+    the jobs of samplers that died. A job's seed is its own, so it does not matter which sampler gets it.
+    """
     from ray.exceptions import RayActorError, RayError
 
     # Callbacks, because `ray.wait` goes over every pending call for each one that ends.
@@ -125,7 +130,8 @@ def _feed(
             if sampler in alive:
                 alive.remove(sampler)
                 room.pop(sampler, None)
-                say(f"A worker died, and {len(alive)} remain: {_first_line(error)}")
+                reason = str(error).strip().partition("\n")[0]
+                say(f"A worker died, and {len(alive)} remain: {reason}")
             if not alive:
                 raise SupertokError("Every worker died. Run the same command again to resume.") from error
             lost_jobs += [job] if job else []
@@ -142,7 +148,3 @@ def _feed(
             while room[sampler] and (job := lost_jobs.pop() if lost_jobs else next(unsent, None)):
                 room[sampler] -= 1
                 watch(sampler.sample.remote(job), sampler, job)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -118,6 +118,12 @@ class TransformersEngine:
             yield batch
 
     def _sample(self, requests: list[Request], prefixes: dict[str, _Prefix]) -> list[Chunk]:
+        """Decode one batch to its end.
+
+        Prompts are padded on the left, so that all rows write the same column at each step. `live` holds the request of
+        each row in the cache. A row that ends leaves the cache and a later row takes its place, so no work is spent on
+        it. One that only reached its limit keeps its keys and values under its `key`, for the next call.
+        """
         lengths = np.array([len(request.prompt_ids) for request in requests])
         limits = np.array([request.max_tokens for request in requests])
         width, steps = int(lengths.max()), int(limits.max())

@@ -21,7 +21,7 @@ class WorkerExtension:
 
 
 def _ban_ids_from(vocab_size: int, model: Any) -> None:
-    """Rows past the tokenizer spell nothing, yet an extended model may favour them."""
+    """Rows past the tokenizer decode to nothing, yet an extended model may favour them."""
     all_logits = model.compute_logits
 
     def known_logits(*arguments: Any, **options: Any) -> Any:
