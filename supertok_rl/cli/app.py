@@ -35,4 +35,4 @@ def main() -> None:
         app(prog_name="supertok")
     except (SupertokError, OSError) as error:
         say(f"supertok: {error}")
-        sys.exit(getattr(error, "exit_code", 1))
+        sys.exit(1)

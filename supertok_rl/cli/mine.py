@@ -26,13 +26,5 @@ def command(
     """Choose supertokens from the thinking in traces."""
     from supertok_rl.mining.api import mine
 
-    mine(
-        traces,
-        tokenizer,
-        settings(config, overrides),
-        size=size,
-        rule=rule,
-        scorer=scorer,
-        out=out,
-        overwrite=overwrite,
-    )
+    chosen = settings(config, overrides)
+    mine(traces, tokenizer, chosen, size=size, rule=rule, scorer=scorer, out=out, overwrite=overwrite)

@@ -43,6 +43,7 @@ def command(
     require_verl()
     from omegaconf import OmegaConf
 
+    from supertok_rl.hosts.ray_jobs import stop_job, train_on_cluster
     from supertok_rl.hosts.verl import launch
     from supertok_rl.hosts.verl.recipe import cpu_notice, load_recipe, set_inputs
     from supertok_rl.progress import say
@@ -53,9 +54,8 @@ def command(
         raise ConfigError("A Ray job needs --out, a folder that every node of the cluster can reach.")
     out = out or Path("runs") / f"train-{Path(recipe).stem}"
     if address is not None and stop:
-        from supertok_rl.hosts.ray_jobs import stop_job
-
-        return stop_job(address, out)
+        stop_job(address, out)
+        return
 
     composed = load_recipe(recipe, verl_overrides or (), config or (), set_ or (), on_cluster=address is not None)
     set_inputs(composed, model, problems, validation)
@@ -66,9 +66,5 @@ def command(
         print(OmegaConf.to_yaml(composed), end="")
     elif address is None:
         print(launch.train(composed, out, overwrite=overwrite))
-    else:
-        from supertok_rl.hosts.ray_jobs import train_on_cluster
-
-        if exit_code := train_on_cluster(address, composed, out, runtime_env, overwrite=overwrite, wait=wait):
-            raise typer.Exit(exit_code)
-    return None
+    elif exit_code := train_on_cluster(address, composed, out, runtime_env, overwrite=overwrite, wait=wait):
+        raise typer.Exit(exit_code)

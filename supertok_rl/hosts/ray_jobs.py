@@ -103,7 +103,7 @@ def stage(recipe: DictConfig, staging: Path, extra: Path | None = None) -> dict[
 
     settings.relocate_files(recipe, relocate)
     room = MAX_UPLOADED_PROBLEM_BYTES
-    for key in ("data.train_files", "data.val_files"):
+    for key in (settings.TRAIN_KEY, settings.VAL_KEY):
         places = []
         for number, file in enumerate(Path(name).expanduser() for name in settings.data_files(recipe, key)):
             if file.is_file() and file.stat().st_size <= room:

@@ -1,8 +1,8 @@
 """The disk that each stage of a run takes, from the model's size and the settings."""
 
 from supertok_rl.hosts.verl.schedule import Schedule
-from supertok_rl.hosts.verl.settings import get, model_config
-from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.hosts.verl.settings import TRAIN_KEY, VAL_KEY, get, model_config
+from supertok_rl.pipeline.job import Job
 
 _BYTES_PER_TOKEN = 30  # of a stored trace: the text, the id and the log-probability
 

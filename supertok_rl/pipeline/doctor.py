@@ -1,5 +1,6 @@
 """Finds what would end or spoil a run, before GPUs are taken. One failed check does not hide the others."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -30,7 +31,6 @@ _Notes = Iterator[tuple[Level, str]]
 # Rendering prompts and decoding ids are the slow parts, so large files are sampled.
 _PROMPTS_MEASURED = 2000
 _TRACES_CHECKED = 2000
-_MODEL_KEY = "actor_rollout_ref.model.path"
 _PIPELINE_RECIPES = ("qwen3_8b", "r1_distill_1_5b")  # any other may be meant for `train` alone
 
 
@@ -91,7 +91,7 @@ class Doctor:
         """None where there is none to be had, which the model's own check reports."""
         try:
             name = settings.tokenizer_path(self._composed)
-            return load_tokenizer(name, self._config.chat) if self._setting(_MODEL_KEY) else None
+            return load_tokenizer(name, self._config.chat) if self._setting(settings.MODEL_KEY) else None
         except SupertokError:
             return None
 
@@ -138,7 +138,10 @@ class Doctor:
             table = f", {len(tokenizer.supertokens):,} of them supertokens" if tokenizer.supertokens else ""
             yield "ok", f"{tokenizer.name} has {len(tokenizer):,} tokens{table}, and embeddings for {rows:,}."
         else:
-            yield "error", f"{self._setting(_MODEL_KEY)} has no config.json with a vocab_size. Name a whole model."
+            yield (
+                "error",
+                f"{self._setting(settings.MODEL_KEY)} has no config.json with a vocab_size. Name a whole model.",
+            )
         if tokenizer.chat_template is None and not self._for_verl:
             yield "warning", "It has no chat template, so prompts are plain lines. verl needs one: set chat.template."
         is_only_grpo = self._for_verl and Path(self.recipe or "").stem not in _PIPELINE_RECIPES
@@ -155,16 +158,14 @@ class Doctor:
             yield from _from_findings(found, "")
             if any(finding.fatal for finding in found):
                 return
-        if not (files := settings.data_files(self._composed, "data.train_files")):
+        if not (files := settings.data_files(self._composed, settings.TRAIN_KEY)):
             return
         problems = read_problems(files, config=self._config)
-        yield (
-            "ok",
-            f"{len(problems):,} problems, {len({problem.problem_id for problem in problems}):,} of them distinct.",
-        )
+        distinct = {problem.problem_id for problem in problems}
+        yield "ok", f"{len(problems):,} problems, {len(distinct):,} of them distinct."
         if not self._for_verl and not self._config.reward.verifier:
             yield from _check_answers(problems)
-        if files := settings.data_files(self._composed, "data.val_files"):
+        if files := settings.data_files(self._composed, settings.VAL_KEY):
             trained_on = {problem.prompt for problem in problems}
             validation = read_problems(files, config=self._config)
             if seen := sum(problem.prompt in trained_on for problem in validation):
@@ -173,7 +174,7 @@ class Doctor:
             yield from self._check_prompt_lengths(self._tokenizer, problems)
 
     def _check_prompt_lengths(self, tokenizer: BaseTokenizer, problems: list[Problem]) -> _Notes:
-        sample = problems[:: -(-len(problems) // _PROMPTS_MEASURED)]
+        sample = problems[:: math.ceil(len(problems) / _PROMPTS_MEASURED)]
         lengths = [len(tokenizer.chat_prompt_ids(problem.messages)) for problem in sample]
         limit = self._setting("data.max_prompt_length")
         if over := sum(length > limit for length in lengths):

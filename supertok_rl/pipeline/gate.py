@@ -100,58 +100,23 @@ def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
     train_more = "Train longer, mine fewer supertokens, or give more traces"
     keep_out = "Raise sft.leak_weight, or train on more traces that have answers"
     least_savings = limits.min_savings * measures["parse_savings"].value if "parse_savings" in measures else 0.0
-    rate_limits = 1 / limits.max_rate_error, limits.max_rate_error
-    checks = [
-        (
-            "excess_bits",
-            -np.inf,
-            limits.max_excess,
-            "max_excess",
-            "bits per byte are {:+.1%} on the control's",
-            train_more,
-        ),
-        ("rate_ratio", *rate_limits, "max_rate_error", "it expects {:.2f} times the true supertoken rate", train_more),
-        (
-            "leak",
-            -np.inf,
-            limits.max_leak,
-            "max_leak",
-            "supertokens take {:.1%} of the probability in answers",
-            keep_out,
-        ),
-        (
-            "sampled_leak",
-            -np.inf,
-            limits.max_leak,
-            "max_leak",
-            "{:.1%} of its answers' tokens are supertokens",
-            keep_out,
-        ),
-        (
-            "sampled_savings",
-            least_savings,
-            np.inf,
-            "min_savings",
-            "its thinking saves only {:.1%} of its steps",
-            train_more,
-        ),
-        (
-            "accuracy_change",
-            -limits.max_accuracy_drop,
-            np.inf,
-            "max_accuracy_drop",
-            "accuracy is {:+.1%} on the control's",
-            train_more,
-        ),
-    ]
-    for name, low, high, key, finding, fix in checks:
+
+    def check(name: str, low: float, high: float, key: str, finding: str, fix: str = train_more) -> None:
         if (found := measures.get(name)) is None or low <= found.value <= high:
-            continue
+            return
         sentence = f"{finding.format(found.value)}, past gate.{key}={getattr(limits, key)}"
         if low - found.margin <= found.value <= high + found.margin:
             result.warnings.append(f"{sentence}, but {found.problems} problems cannot tell that from noise.")
         else:
             result.failures.append(f"{sentence}. {fix}.")
+
+    rate, leak, drop = limits.max_rate_error, limits.max_leak, limits.max_accuracy_drop
+    check("excess_bits", -np.inf, limits.max_excess, "max_excess", "bits per byte are {:+.1%} on the control's")
+    check("rate_ratio", 1 / rate, rate, "max_rate_error", "it expects {:.2f} times the true supertoken rate")
+    check("leak", -np.inf, leak, "max_leak", "supertokens take {:.1%} of the probability in answers", keep_out)
+    check("sampled_leak", -np.inf, leak, "max_leak", "{:.1%} of its answers' tokens are supertokens", keep_out)
+    check("sampled_savings", least_savings, np.inf, "min_savings", "its thinking saves only {:.1%} of its steps")
+    check("accuracy_change", -drop, np.inf, "max_accuracy_drop", "accuracy is {:+.1%} on the control's")
     if "excess_bits" not in measures:
         result.warnings.append("no trace was held out, so bits per byte are unchecked. Raise sft.held_out.")
     return result

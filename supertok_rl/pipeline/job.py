@@ -9,12 +9,10 @@ from omegaconf import DictConfig
 
 from supertok_rl.config import Config
 from supertok_rl.config.loading import literal
-from supertok_rl.hosts.verl.settings import data_files, get, our_settings, put
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, data_files, get, our_settings, put
 from supertok_rl.traces.problems import read_problems
 from supertok_rl.traces.record import Problem
 from supertok_rl.traces.split import is_held_out, stable_hash
-
-MODEL_KEY, TRAIN_KEY, VAL_KEY = "actor_rollout_ref.model.path", "data.train_files", "data.val_files"
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,9 @@ class Refusal:
 def refusals(recipe: DictConfig, problems: Iterable[Problem] = ()) -> list[Refusal]:
     """All that would stop `run` with the recipe's model. One of each kind of conversation in `problems` is rendered."""
     try:
-        refuse_quantised(settings.get(recipe, settings.MODEL_KEYS[0]))
+        refuse_quantised(settings.get(recipe, settings.MODEL_KEY))
     except InputError as error:
-        return [Refusal(str(error), stops_grpo=_on_fsdp(recipe))]  # Megatron's loaders convert some such weights
+        return [Refusal(str(error), stops_grpo=settings.uses_fsdp(recipe))]  # Megatron converts some such weights
     model = _Model(recipe, problems)
     found: dict[str, Refusal] = {}  # by message, since one fault can fail several checks
     for check, stops_grpo in model.checks():
@@ -61,7 +61,8 @@ class _Model:
 
     def __init__(self, recipe: DictConfig, problems: Iterable[Problem]) -> None:
         self.recipe, self.config = recipe, settings.our_settings(recipe)
-        self.name = str(Path(name).expanduser()) if (name := self._get("model.path")).startswith("~") else name
+        name = self._get("model.path")
+        self.name = str(Path(name).expanduser()) if name.startswith("~") else name
         self.tokenizer = load_tokenizer(settings.tokenizer_path(recipe), self.config.chat)
         by_roles = {tuple(message["role"] for message in problem.messages): problem.messages for problem in problems}
         self.conversations = list(by_roles.values()) or [_QUESTION]
@@ -107,7 +108,7 @@ class _Model:
         from supertok_rl.policy.support import has_attention
 
         attention = settings.get(self.recipe, ATTENTION_KEY) or "flash_attention_2"
-        if _on_fsdp(self.recipe) and not has_attention(self._skeleton, attention):
+        if settings.uses_fsdp(self.recipe) and not has_attention(self._skeleton, attention):
             raise InputError(
                 f"verl would build {type(self._skeleton).__name__} with {attention}, which it does not support. "
                 f"Add ++{ATTENTION_KEY}=eager, which needs much more memory for long responses."
@@ -164,10 +165,6 @@ class _Model:
         tokenizer = self.tokenizer
         ids = [token_id for token_id in tokenizer.encode(_PHRASE) if token_id not in tokenizer.special_ids]
         check_extendable(self.name, Supertokens.from_phrases([ids], tokenizer))
-
-
-def _on_fsdp(recipe: DictConfig) -> bool:
-    return str(settings.get(recipe, "actor_rollout_ref.actor.strategy")).startswith("fsdp")
 
 
 def _vllm_registers(architecture: str) -> bool:

@@ -3,10 +3,10 @@
 from supertok_rl.errors import ConfigError, InputError
 from supertok_rl.hosts.verl.launch import check as check_training
 from supertok_rl.hosts.verl.schedule import check_disk, count_parameters
-from supertok_rl.hosts.verl.settings import data_files, get
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, data_files, get
 from supertok_rl.pipeline.disk import disk_by_stage
 from supertok_rl.pipeline.folder import RunFolder
-from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import Job
 from supertok_rl.pipeline.model_support import refusals
 from supertok_rl.pipeline.stages import Stage
 from supertok_rl.progress import say

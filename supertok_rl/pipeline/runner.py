@@ -13,9 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.errors import ConfigError, InputError, SupertokError
 from supertok_rl.hosts.verl.folder import TrainFolder
-from supertok_rl.hosts.verl.settings import data_files
+from supertok_rl.hosts.verl.settings import TRAIN_KEY, VAL_KEY, data_files
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
-from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import Job
 from supertok_rl.pipeline.outcome import describe_outcome
 from supertok_rl.pipeline.preflight import check_inputs, check_room
 from supertok_rl.pipeline.projection import PROJECTION_FILE, Projection
@@ -103,7 +103,8 @@ def _todo(stage: Stage, outdated: list[Stage], folder: RunFolder) -> str:
     if stage in outdated:
         return "run"
     attempt = folder.attempts[stage.name]
-    return "regrade" if attempt.grades != stage.grades or (attempt.has_old_grades and outdated) else "finished"
+    would_mix_grades = attempt.has_old_grades and outdated
+    return "regrade" if attempt.grades != stage.grades or would_mix_grades else "finished"
 
 
 def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: bool, regrading: bool) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 
 from supertok_rl.config.setting import Result
 from supertok_rl.hosts.verl.folder import training_settings
-from supertok_rl.hosts.verl.settings import data_files
+from supertok_rl.hosts.verl.settings import TRAIN_KEY, VAL_KEY, data_files
 from supertok_rl.pipeline import work
-from supertok_rl.pipeline.job import TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import Job
 from supertok_rl.runs.identity import digest, file_identity, model_identity, settings_behind
 from supertok_rl.traces.paths import find_files
 
@@ -37,7 +37,8 @@ def plan(job: Job) -> list[Stage]:
     grades = digest(behind(Result.GRADES))
     stops = Result.STOPS if config.generate.early_stop else Result.NONE
     traces = behind(Result.TRACES | Result.RESPONSES), model, train_files
-    fine_tuning = behind(Result.SFT), model, given_traces, config.sft.only_correct and not run.traces and grades
+    keeps_by_our_grades = config.sft.only_correct and not run.traces
+    fine_tuning = behind(Result.SFT), model, given_traces, keeps_by_our_grades and grades
     gate = behind(Result.GATE | Result.RESPONSES | Result.GRADES), train_files
     training = training_settings(job.recipe, config), train_files
     evaluation = behind(Result.EVALUATION | Result.RESPONSES | stops), model, val_files

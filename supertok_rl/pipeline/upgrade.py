@@ -14,9 +14,9 @@ from omegaconf import DictConfig
 
 from supertok_rl.config.loading import literal, read_yaml
 from supertok_rl.config.removed import drop_removed
-from supertok_rl.hosts.verl.settings import data_files, flat, get, put
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, data_files, flat, get, put
 from supertok_rl.pipeline.folder import CONFIG, RunFolder
-from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import Job
 from supertok_rl.pipeline.stages import plan
 from supertok_rl.runs.identity import digest, file_identity
 from supertok_rl.traces.paths import find_files

@@ -11,9 +11,9 @@ from supertok_rl.config import Config
 from supertok_rl.config.loading import literal
 from supertok_rl.errors import SupertokError
 from supertok_rl.hosts.verl.recipe import RECIPES
-from supertok_rl.hosts.verl.settings import put
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, put
 from supertok_rl.pipeline.folder import CONFIG
-from supertok_rl.pipeline.job import MODEL_KEY, TRAIN_KEY, VAL_KEY, Job
+from supertok_rl.pipeline.job import Job
 from supertok_rl.traces.record import Problem
 
 if TYPE_CHECKING:
@@ -84,9 +84,8 @@ def _gate(job: Job, out: Path) -> "GateResult":
     from supertok_rl.pipeline.gate import gate
 
     # Not the validation problems: they are what the run reports, so they must not decide whether it goes on.
-    return gate(
-        job.folder / "sft", job.folder / "control", job.traces, job.held_out_problems() or None, out, job.config
-    )
+    problems = job.held_out_problems() or None
+    return gate(job.folder / "sft", job.folder / "control", job.traces, problems, out, job.config)
 
 
 def check_gate(job: Job, out: Path) -> None:

@@ -233,13 +233,6 @@ class BaseTokenizer:
         """What the chat template makes of a question, which shows how it ends a prompt."""
         return self.chat_prompt([{"role": "user", "content": "Hello"}])
 
-    @property
-    def opens_thinking(self) -> bool:
-        """Whether responses start inside the thinking, because the generation prompt opens it."""
-        from supertok_rl.traces.thinking import opening_style
-
-        return opening_style(self.sample_prompt) is not None
-
     @cached_property
     def spellings(self) -> dict[bytes, int]:
         """The base id of each token's bytes."""

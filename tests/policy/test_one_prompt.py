@@ -20,6 +20,7 @@ from supertok_rl.policy.sft import sft
 from supertok_rl.runs.atomic import write_jsonl
 from supertok_rl.sampling import generate as generating
 from supertok_rl.traces.record import Problem, Trace
+from supertok_rl.traces.thinking import opening_style
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
 
 TEMPLATE = "{{ tone }} $\\boxed{}$ {{ messages[-1].content }}<|im_start|><think>\n"
@@ -67,8 +68,8 @@ def test_the_reward_and_the_detector_know_who_opens_the_thinking(miniature):
     switched_off = {"chat": {"template_kwargs": {"enable_thinking": False}}}
     assert Reward(miniature("qwen3.5"))(unfinished, "42").acc == 0
     assert Reward(miniature("qwen3.5"), config=switched_off)(unfinished, "42").acc == 1
-    assert not Detector(miniature("qwen3.5"), switched_off).tokenizer.opens_thinking
-    assert load_tokenizer(miniature("qwen3.5")).opens_thinking  # others in the process keep the model's own
+    assert not opening_style(Detector(miniature("qwen3.5"), switched_off).tokenizer.sample_prompt)
+    assert opening_style(load_tokenizer(miniature("qwen3.5")).sample_prompt)  # others keep the model's own
 
 
 def test_a_scorer_follows_the_policys_prompt_only_with_its_vocabulary(miniature):

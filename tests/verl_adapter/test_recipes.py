@@ -51,7 +51,9 @@ import sys
 from supertok_rl.hosts.verl import checks, recipe
 config = recipe.load_recipe("grpo", ["data.train_batch_size=4"])
 recipe.set_inputs(config, {str(policy)!r}, [{str(problems)!r}])
-print(checks.findings(config), {{"torch", "verl", "ray", "transformers"}} & set(sys.modules))
+kinds = checks.config_findings, checks.machine_findings, checks.model_findings, checks.data_findings
+found = [finding for kind in kinds for finding in kind(config)]
+print(found, {{"torch", "verl", "ray", "transformers"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[] set()\n"
 

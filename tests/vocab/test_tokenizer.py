@@ -14,6 +14,7 @@ from tokenizers import Tokenizer, decoders, models
 from supertok_rl import Reward, read_traces
 from supertok_rl.errors import InputError
 from supertok_rl.traces.record import Trace
+from supertok_rl.traces.thinking import opening_style
 from supertok_rl.vocab import bulk
 from supertok_rl.vocab.api import Supertokens
 from supertok_rl.vocab.sources import EXTENDED_KEY
@@ -89,7 +90,7 @@ def test_it_pickles_after_use(tmp_path):
 def test_the_template_says_whether_thinking_is_open(tmp_path, ending, opens):
     template = "{{ messages[0].content }}{{ eos_token }}{% if add_generation_prompt %}" + ending + "{% endif %}"
     tokenizer = load_tokenizer(save_tokenizer(tmp_path, chat_template=template))
-    assert tokenizer.opens_thinking is opens
+    assert (opening_style(tokenizer.sample_prompt) is not None) is opens
     assert tokenizer.decode(tokenizer.chat_prompt_ids(CHAT)) == f"What is 2 × 3?<|end|>{ending}"
 
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from omegaconf import DictConfig
 
-from supertok_rl.hosts.verl.settings import get, model_context, rollout_context
+from supertok_rl.hosts.verl.settings import get, model_context, rollout_context, uses_fsdp
 
 ATTENTION_KEY = "actor_rollout_ref.model.override_config.attn_implementation"
 _INSTALL_FLASH = "pip install flash-attn --no-build-isolation"
@@ -24,8 +24,7 @@ _TOKEN_LIMITS = {
 
 def lacks_flash_attention(recipe: DictConfig) -> bool:
     """verl's FSDP engine asks transformers for flash-attn unless it is told otherwise."""
-    on_fsdp = str(get(recipe, f"{_ACTOR}.strategy")).startswith("fsdp")
-    return on_fsdp and get(recipe, "trainer.device") == "cuda" and find_spec("flash_attn") is None
+    return uses_fsdp(recipe) and get(recipe, "trainer.device") == "cuda" and find_spec("flash_attn") is None
 
 
 def attention_faults(recipe: DictConfig) -> Iterator[str]:

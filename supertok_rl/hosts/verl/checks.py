@@ -14,7 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from supertok_rl.errors import ConfigError, SupertokError
 from supertok_rl.hosts.verl import capacity, names, settings
 from supertok_rl.hosts.verl.function_probe import function_fault
-from supertok_rl.hosts.verl.settings import get
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, flat, get
 from supertok_rl.progress import say
 from supertok_rl.sampling.engines import has_gpu
 
@@ -40,11 +40,6 @@ class Finding:
     name: str
     message: str  # the cause and the fix
     fatal: bool = True
-
-
-def findings(recipe: DictConfig) -> list[Finding]:
-    """Everything that is wrong with a composed config, its model and its problems."""
-    return config_findings(recipe) + machine_findings(recipe) + model_findings(recipe) + data_findings(recipe)
 
 
 def enforce(found: Iterable[Finding], warn: bool = True) -> None:
@@ -193,7 +188,7 @@ def _function_arguments(recipe: DictConfig) -> dict[str, Any]:
 def _ignored_keys(recipe: DictConfig) -> Iterator[Finding]:
     ignored = []
     for section, home in _RETIRED.items():
-        if keys := list(_set_keys(recipe.get(section), section)):
+        if keys := [key for key, value in flat(recipe.get(section), f"{section}.").items() if value is not None]:
             ignored.append(f"verl {names.VERL_VERSION} ignores {', '.join(keys)}. Use the keys under {home}.")
     for section in _LOOSE_SECTIONS:
         known = _stock_keys(section)
@@ -212,14 +207,6 @@ def _ignored_keys(recipe: DictConfig) -> Iterator[Finding]:
             "Under verl, supertok.reward.normalize is not read. Set algorithm.norm_adv_by_std_in_grpo=false."
         )
     return (_waivable("ignored_key", message) for message in ignored)
-
-
-def _set_keys(node: Any, prefix: str) -> Iterator[str]:
-    if isinstance(node, DictConfig):
-        for key, child in node.items_ex(resolve=False):
-            yield from _set_keys(child, f"{prefix}.{key!s}")
-    elif node is not None:
-        yield prefix
 
 
 @cache
@@ -242,7 +229,7 @@ def model_findings(recipe: DictConfig) -> list[Finding]:
     from supertok_rl.vocab.table import Supertokens
     from supertok_rl.vocab.tokenizer import load_tokenizer
 
-    model = get(recipe, "actor_rollout_ref.model.path")
+    model = get(recipe, MODEL_KEY)
     if not model:
         return [Finding("model", "No model is named. Add actor_rollout_ref.model.path=FOLDER_OR_HUB_NAME.")]
     ours = settings.our_settings(recipe)
@@ -268,7 +255,7 @@ def model_findings(recipe: DictConfig) -> list[Finding]:
             "Use the model that `supertok extend` or `supertok sft` wrote."
         )
     if settings.uses_our_function(recipe) and not settings.uses_our_manager(recipe):
-        found += filter(None, [text_only_fault(tokenizer, settings.our_settings(recipe))])
+        found += filter(None, [text_only_fault(tokenizer, ours)])
     lengths = [Finding("length", message) for message in capacity.length_faults(recipe)]
     return [Finding("tokenizer", message) for message in found] + lengths
 
@@ -293,8 +280,8 @@ def data_findings(recipe: DictConfig) -> list[Finding]:
     from supertok_rl.hosts.verl.problems import training_data
 
     try:
-        parts = training_data(recipe, "data.train_files")
-        training_data(recipe, "data.val_files")
+        parts = training_data(recipe, TRAIN_KEY)
+        training_data(recipe, VAL_KEY)
     except SupertokError as error:
         return [Finding("data", str(error))]
     return list(problem_findings(recipe, [part.table for part in parts]))

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import zipfile
-from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from supertok_rl.hosts.verl.settings import flat, get, has_own_function, our_set
 from supertok_rl.runs.atomic import remove, write_json, write_jsonl, write_text
 from supertok_rl.runs.identity import function_identity, settings_behind
 from supertok_rl.runs.kinds import TRAINED_MODEL, TRAINING
-from supertok_rl.runs.results import refuse_inputs, refuse_other_work, writing
+from supertok_rl.runs.results import refuse_other_work, writing
 from supertok_rl.runs.resuming import holding, read_record
 from supertok_rl.vocab.sources import PROCESSOR_FILES, copy_model_files
 from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
@@ -69,27 +68,21 @@ class TrainFolder:
         self.metrics = path / "metrics.jsonl"
         # verl's file logger empties its file at every start, so each attempt's rows are gathered from here.
         self.fresh_metrics = path / ".metrics.attempt.jsonl"
+        self.outputs = [self.model, self.checkpoints, self.data, self.metrics, self.config, self.log]
+        self._tracker = self.checkpoints / "latest_checkpointed_iteration.txt"
 
     def hold(self) -> AbstractContextManager[int]:
         return holding(self.path / ".train.lock")
 
-    def refuse_inputs_within(self, inputs: Iterable[str | None]) -> None:
-        """A run rewrites its outputs, and `clear` deletes them."""
-        refuse_inputs([*self._outputs, self.record], inputs)
-
-    @property
-    def _outputs(self) -> list[Path]:
-        return [self.model, self.checkpoints, self.data, self.metrics, self.config, self.log]
-
     def clear(self) -> None:
-        refuse_other_work(self.path, TRAINING, self._outputs)
+        refuse_other_work(self.path, TRAINING, self.outputs)
         # The tracker goes first, so that a run killed here cannot resume from what is left.
         for entry in (self.model, self._tracker, self.checkpoints, self.metrics, self.fresh_metrics, self.log):
             remove(entry)
         remove(self.data)
 
     def read_record(self) -> dict[str, Any]:
-        record = read_record(self.record, "train", ("model", "problems", "settings"), self._outputs)
+        record = read_record(self.record, "train", ("model", "problems", "settings"), self.outputs)
         if record and "format" not in record:  # the first format kept every setting, as it was written
             recipe = OmegaConf.create()
             for key, value in record["settings"].items():
@@ -97,35 +90,23 @@ class TrainFolder:
             record["settings"] = training_settings(recipe, our_settings(recipe))
         return record
 
-    @property
-    def _tracker(self) -> Path:
-        return self.checkpoints / "latest_checkpointed_iteration.txt"
-
     def settle_checkpoints(self) -> int:
         """Point verl at the last whole checkpoint, delete what a kill left of a later one, and return its step or 0."""
-        if not self._tracker.exists():  # verl first writes it once a checkpoint is whole
-            newest = 0
-        else:
-            saved = [int(folder.name.removeprefix(_STEP_PREFIX)) for folder in self._step_folders()]
+        steps = {folder: folder.name.removeprefix(_STEP_PREFIX) for folder in self.checkpoints.glob(f"{_STEP_PREFIX}*")}
+        saved = {folder: int(step) for folder, step in steps.items() if step.isdigit()}
+        whole = [step for step in saved.values() if self._is_whole(step)]
+        newest = 0
+        if self._tracker.exists():  # verl first writes it once a checkpoint is whole
             tracked = self._tracker.read_text().strip()
-            whole = [step for step in saved if self._is_whole(step)]
             # The tracker is rewritten in place, so a kill can leave it empty.
             newest = int(tracked) if tracked.isdigit() and int(tracked) in whole else max(whole, default=0)
             if not newest:
                 raise InputError(f"{self.checkpoints} holds no whole checkpoint. Restore it, or pass --overwrite.")
             write_text(self._tracker, str(newest))
-        for folder in self._step_folders():
-            step = int(folder.name.removeprefix(_STEP_PREFIX))
-            if step > newest and not self._is_whole(step):
+        for folder, step in saved.items():
+            if step > newest and step not in whole:
                 remove(folder)
         return newest
-
-    def _step_folders(self) -> list[Path]:
-        return [
-            folder
-            for folder in self.checkpoints.glob(f"{_STEP_PREFIX}*")
-            if folder.name.removeprefix(_STEP_PREFIX).isdigit()
-        ]
 
     def _is_whole(self, step: int) -> bool:
         """verl saves the data loader's state after the weights, as a zip file, which is valid only once it ends."""

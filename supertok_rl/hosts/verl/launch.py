@@ -18,45 +18,36 @@ from supertok_rl.hosts.verl import capacity, checks, names, settings
 from supertok_rl.hosts.verl.folder import FORMAT, TrainFolder, training_settings
 from supertok_rl.hosts.verl.problems import Part, training_data
 from supertok_rl.hosts.verl.schedule import Schedule, check_disk, count_parameters
-from supertok_rl.hosts.verl.settings import get, put
+from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, get, put
 from supertok_rl.progress import Throttle, say
 from supertok_rl.reward.metrics import METRIC_PREFIX
 from supertok_rl.runs.atomic import PathLike, remove, write_json, write_text
 from supertok_rl.runs.identity import digest, weights_identity
 from supertok_rl.runs.local_ray import cluster_address
 from supertok_rl.runs.processes import session
+from supertok_rl.runs.results import refuse_inputs
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 _ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
 _MODULES = "VERL_USE_EXTERNAL_MODULES"
-_ERROR_LINE = re.compile(
-    r"^(?:\S*\(.*?pid=.*?\)\S* )?([\w.]*(?:Error|Exception): .*)", re.MULTILINE
-)  # after Ray's prefix
+_RAY_PREFIX = r"\S*\(.*?pid=.*?\)\S* "
+_ERROR_LINE = re.compile(rf"^(?:{_RAY_PREFIX})?([\w.]*(?:Error|Exception): .*)", re.MULTILINE)
 _NEVER = 10**9
 _CPUS_PER_RANK = 3  # that verl reserves, whether or not they are used
-
-
-class TrainingFailed(SupertokError):
-    """verl, or the Ray job that ran it, did not finish."""
-
-    def __init__(self, message: str, exit_code: int = 1) -> None:
-        super().__init__(message)
-        self.exit_code = exit_code
 
 
 def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path:
     """Train a recipe from `load_recipe`, going on from the last checkpoint in `out`. Returns the model's folder."""
     recipe, folder = deepcopy(recipe), TrainFolder(Path(out).expanduser().absolute())
     training, validation = check(recipe)
-    folder.refuse_inputs_within(
-        [get(recipe, key) for key in settings.MODEL_KEYS]
-        + [file for key in ("data.train_files", "data.val_files") for file in settings.data_files(recipe, key)]
-    )
+    problem_files = [settings.data_files(recipe, key) for key in (TRAIN_KEY, VAL_KEY)]
+    # A run rewrites its outputs, and `clear` deletes them.
+    refuse_inputs([*folder.outputs, folder.record], [get(recipe, key) for key in settings.MODEL_KEYS] + problem_files)
     if settings.rollout_engine(recipe) == "vllm" and cluster_address() is None:
         require_extra("gpu")
     record = {
         "format": FORMAT,
-        "model": weights_identity(get(recipe, "actor_rollout_ref.model.path")),
+        "model": weights_identity(get(recipe, MODEL_KEY)),
         "problems": _problems_digest(training),
         "settings": training_settings(recipe, settings.our_settings(recipe)),
     }
@@ -78,7 +69,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
         schedule = Schedule.of(recipe, sum(len(part.table) for part in training), done=step)
         check_disk(recipe, folder.path, schedule.checkpoint_bytes(count_parameters(recipe)))
         write_json(folder.record, record)
-        folder.gather_metrics(up_to=step if step else -1)
+        folder.gather_metrics(up_to=step or -1)
         remove(folder.fresh_metrics)
 
         _point_at(folder, recipe, training, validation)
@@ -89,11 +80,10 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
 
         step, rows = folder.settle_checkpoints(), folder.gather_metrics()
         if not step or (rows and rows[-1]["step"] > step):
-            raise TrainingFailed(f"verl ended without saving its last step. See {folder.log}.")
+            raise SupertokError(f"verl ended without saving its last step. See {folder.log}.")
         start = settings.model_config(recipe)
-        folder.export(
-            step, load_tokenizer(settings.tokenizer_path(recipe)), start.get("dtype", start.get("torch_dtype"))
-        )
+        dtype = start.get("dtype", start.get("torch_dtype"))
+        folder.export(step, load_tokenizer(settings.tokenizer_path(recipe)), dtype)
     return folder.model
 
 
@@ -107,7 +97,7 @@ def check(recipe: DictConfig, on_cluster: bool = False) -> tuple[list[Part], lis
         raise ConfigError("`train` cannot export a LoRA run. Run the recipe with verl's own command (docs/verl.md).")
     if get(recipe, "trainer.resume_mode") != "auto":
         raise ConfigError("`train` resumes from --out by itself. Leave trainer.resume_mode, and see --overwrite.")
-    training, validation = training_data(recipe, "data.train_files"), training_data(recipe, "data.val_files")
+    training, validation = training_data(recipe, TRAIN_KEY), training_data(recipe, VAL_KEY)
     checks.enforce(checks.problem_findings(recipe, [part.table for part in training]))
     return training, validation
 
@@ -190,7 +180,7 @@ def _run_verl(folder: TrainFolder, lock: int, total_steps: int | None) -> None:
         finally:
             folder.gather_metrics()
     if driver.returncode:
-        raise TrainingFailed(
+        raise SupertokError(
             f"verl failed: {_errors_in(folder.log, log_start) or f'exit code {driver.returncode}'}\n"
             f"Its log is {folder.log}. The same command goes on from the last checkpoint."
         )

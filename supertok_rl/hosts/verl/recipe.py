@@ -11,9 +11,10 @@ from supertok_rl.config import ConfigLike, load_config
 from supertok_rl.config.chat import VERL_KEYS, ChatConfig, recipe_chat
 from supertok_rl.config.loading import literal, read_yaml
 from supertok_rl.errors import ConfigError
+from supertok_rl.hosts.verl import settings
 from supertok_rl.hosts.verl.capacity import ATTENTION_KEY, lacks_flash_attention
 from supertok_rl.hosts.verl.checks import config_findings, enforce
-from supertok_rl.hosts.verl.settings import get, our_settings, put, rollout_engine, runs_on_cpu, verl_configs
+from supertok_rl.hosts.verl.settings import get, put
 from supertok_rl.runs.atomic import PathLike
 from supertok_rl.runs.local_ray import cluster_address
 from supertok_rl.sampling.engines import choose_engine, has_gpu
@@ -59,8 +60,8 @@ def load_recipe(
     # A cluster's GPUs need not be on the machine that drives it.
     elsewhere = on_cluster or cluster_address() is not None
     wants_cpu = config.train.device == "cpu" or (config.train.device == "auto" and not elsewhere and not has_gpu())
-    if wants_cpu and not runs_on_cpu(composed):
-        on_vllm = rollout_engine(composed) == "vllm" and choose_engine(config.generate, on_gpu=False) == "vllm"
+    if wants_cpu and not settings.runs_on_cpu(composed):
+        on_vllm = settings.rollout_engine(composed) == "vllm" and choose_engine(config.generate, on_gpu=False) == "vllm"
         keep = {override.lstrip("+~").partition("=")[0] for override in theirs}
         _move_to_cpu(composed, ["cpu", "cpu_vllm"] if on_vllm else ["cpu"], keep)
     if not on_cluster and lacks_flash_attention(composed) and get(composed, ATTENTION_KEY) is None:
@@ -78,8 +79,8 @@ def set_inputs(
 ) -> None:
     """Name the model and the problems. Unlike overrides, these are plain text whatever characters they hold."""
     if model is not None:
-        put(recipe, "actor_rollout_ref.model.path", literal(model))
-    for key, files in (("data.train_files", problems), ("data.val_files", validation)):
+        put(recipe, settings.MODEL_KEY, literal(model))
+    for key, files in ((settings.TRAIN_KEY, problems), (settings.VAL_KEY, validation)):
         if files:
             put(recipe, key, literal(list(files)))
 
@@ -93,7 +94,7 @@ def _find(recipe: PathLike) -> Path:
 
 
 def _compose(file: Path, overrides: list[str]) -> DictConfig:
-    stock = verl_configs()
+    stock = settings.verl_configs()
     from hydra import compose, initialize_config_dir
     from hydra.core.config_store import ConfigStore
     from hydra.errors import HydraException
@@ -125,7 +126,7 @@ def _hand_chat_to_verl(recipe: DictConfig, chat: ChatConfig) -> None:
 
 def _drop_example_files(recipe: DictConfig) -> None:
     """verl's defaults name the files of its own example, which count only where the user has made them."""
-    for key in ("data.train_files", "data.val_files"):
+    for key in (settings.TRAIN_KEY, settings.VAL_KEY):
         example = get(recipe, key)
         if str(example).startswith(_EXAMPLE_DATA) and not Path(example).expanduser().exists():
             put(recipe, key, None)
@@ -133,7 +134,7 @@ def _drop_example_files(recipe: DictConfig) -> None:
 
 def cpu_notice(recipe: DictConfig) -> str | None:
     """Says that a recipe was changed for the CPU, where the user did not ask for that."""
-    if not runs_on_cpu(recipe) or our_settings(recipe).train.device == "cpu" or has_gpu():
+    if not settings.runs_on_cpu(recipe) or settings.our_settings(recipe).train.device == "cpu" or has_gpu():
         return None
     return (
         "This machine shows no GPU, so the recipe is changed to run on the CPU, which suits only tiny models. "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from supertok_rl.hosts.verl.settings import get, our_settings
+from supertok_rl.hosts.verl.settings import MODEL_KEY, get, our_settings
 from supertok_rl.runs.space import refuse_without_room
 
 # In float32: the sharded weights, Adam's two moments, and the weights again as a Hugging Face folder.
@@ -39,7 +39,7 @@ class Schedule:
 def count_parameters(recipe: DictConfig) -> int:
     from supertok_rl.policy.model import load_skeleton
 
-    skeleton = load_skeleton(get(recipe, "actor_rollout_ref.model.path"))
+    skeleton = load_skeleton(get(recipe, MODEL_KEY))
     return sum(parameter.numel() for parameter in skeleton.parameters())
 
 

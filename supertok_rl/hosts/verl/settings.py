@@ -15,7 +15,8 @@ from supertok_rl.config.chat import VERL_KEYS, ChatConfig, recipe_chat
 from supertok_rl.errors import ConfigError, InputError, require_extra
 from supertok_rl.hosts.verl import names
 
-MODEL_KEYS = tuple(f"actor_rollout_ref.model.{name}" for name in ("path", "tokenizer_path", "hf_config_path"))
+MODEL_KEY, TRAIN_KEY, VAL_KEY = "actor_rollout_ref.model.path", "data.train_files", "data.val_files"
+MODEL_KEYS = (MODEL_KEY, "actor_rollout_ref.model.tokenizer_path", "actor_rollout_ref.model.hf_config_path")
 _PATH_KEYS = (
     *MODEL_KEYS,
     "reward.custom_reward_function.path",
@@ -81,15 +82,14 @@ def our_settings(recipe: DictConfig) -> Config:
 
 
 def tokenizer_path(recipe: DictConfig) -> str:
-    return str(get(recipe, "actor_rollout_ref.model.tokenizer_path") or get(recipe, "actor_rollout_ref.model.path"))
+    return str(get(recipe, "actor_rollout_ref.model.tokenizer_path") or get(recipe, MODEL_KEY))
 
 
 def model_config(recipe: DictConfig) -> dict[str, Any]:
     """The starting model's config.json, or for a multimodal model the part about text."""
     from supertok_rl.vocab.sources import read_text_config
 
-    path = get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, "actor_rollout_ref.model.path")
-    return read_text_config(path)
+    return read_text_config(get(recipe, "actor_rollout_ref.model.hf_config_path") or get(recipe, MODEL_KEY))
 
 
 def rollout_context(recipe: DictConfig) -> int:
@@ -148,6 +148,10 @@ def uses_our_loop(recipe: DictConfig) -> bool:
 
 def runs_on_cpu(recipe: DictConfig) -> bool:
     return get(recipe, "trainer.device") == "cpu"
+
+
+def uses_fsdp(recipe: DictConfig) -> bool:
+    return str(get(recipe, "actor_rollout_ref.actor.strategy")).startswith("fsdp")
 
 
 def rollout_engine(recipe: DictConfig) -> str:
