@@ -90,7 +90,8 @@ def test_another_prompt_does_not_resume_sampling(miniature, tmp_path, monkeypatc
         patch.setattr(generating, "_sample", stop_after_one)
         generating.generate(miniature("qwen3"), PROBLEMS, tmp_path / "t.jsonl", config)
     generating.generate(miniature("qwen3"), PROBLEMS, tmp_path / "t.jsonl", config | {"chat": CHAT})
-    assert "starts afresh" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Not resuming" in said and "Resuming:" not in said
 
 
 def test_another_prompt_redoes_every_stage_that_reads_the_model(recipe, tmp_path):

@@ -42,7 +42,9 @@ def test_a_finished_run_is_finished_before_and_after_its_record_is_rewritten(sup
     result = supertok("run", "recipe.yaml", "--out", "run")
     assert result.code == 0 and result.err.count("already finished") == 11
     assert result.err.count("sets extend.depth, which has been removed") == 1
-    assert json.loads(Path("run/run.json").read_text())["format"] == 2 and todo(recipe="run/config.yaml") == {}
+    assert json.loads(Path("run/run.json").read_text())["format"] == 2
+    shutil.copyfile("run/config.yaml", "copy.yaml")
+    assert todo(recipe="copy.yaml") == {}
 
 
 def test_moved_inputs_and_a_higher_limit_redo_nothing_but_a_changed_setting_or_file_does(todo):
