@@ -38,5 +38,6 @@ def command(
     if rehearse:
         runner.rehearse(composed, out, until=until, dry_run=dry_run)
     else:
-        runner.refuse_own_record([recipe, *(config or ())], out)
+        if not dry_run:
+            runner.refuse_changing_record(composed, [recipe, *(config or ())], out)
         runner.run(composed, out, until=until, dry_run=dry_run, overwrite=overwrite)

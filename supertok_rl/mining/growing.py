@@ -69,7 +69,7 @@ def grow_phrases(
             runs[symbol] = ids, spelling
             symbol += 1
             # A vocabulary cannot hold one spelling twice.
-            if text and spelling not in spelled and spelling not in tokenizer.spellings:
+            if text and spelling not in spelled and spelling not in tokenizer.base_ids:
                 spelled.add(spelling)
                 yield ids
 

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
+from supertok_rl.config.loading import read_yaml
 from supertok_rl.errors import ConfigError, InputError, SupertokError
 from supertok_rl.hosts.verl.folder import TrainFolder
-from supertok_rl.hosts.verl.settings import TRAIN_KEY, VAL_KEY, data_files
+from supertok_rl.hosts.verl.settings import TRAIN_KEY, VAL_KEY, data_files, flat
 from supertok_rl.pipeline.folder import CONFIG, SUPERSEDED, RunFolder
 from supertok_rl.pipeline.job import Job
 from supertok_rl.pipeline.outcome import describe_outcome
@@ -43,11 +44,17 @@ def run(
         print(describe_outcome(job))
 
 
-def refuse_own_record(files: Iterable[PathLike], out: Path) -> None:
-    """A run writes its config.yaml anew, which would lose what was edited there, and the record of the earlier one."""
+def refuse_changing_record(recipe: DictConfig, files: Iterable[PathLike], out: Path) -> None:
+    """`files` are what the recipe was read from. A run does not rewrite its config.yaml while that is one of them."""
     record = out.expanduser() / CONFIG
-    if record.exists() and any(Path(file).exists() and record.samefile(file) for file in files):
-        raise InputError(f"{record} is this run's record, which it writes anew. Copy it elsewhere, and name the copy.")
+    is_input = record.exists() and any(Path(file).exists() and record.samefile(file) for file in files)
+    if is_input and not _is_recorded(make_job(recipe, record.parent.resolve())):
+        raise InputError(f"{record} is this run's record, which would change. Copy it elsewhere, and name the copy.")
+
+
+def _is_recorded(job: Job) -> bool:
+    record = job.folder / CONFIG
+    return record.exists() and flat(read_yaml(record)) == flat(job.recipe)
 
 
 def rehearse(recipe: DictConfig, out: PathLike, *, until: str | None = None, dry_run: bool = False) -> None:
@@ -156,7 +163,8 @@ def _begin_run(job: Job, folder: RunFolder, outdated: list[Stage], overwrite: bo
     if finished:
         fate = "deleted" if overwrite else f"moved to {job.folder / SUPERSEDED}"
         say(f"Redoing {', '.join(stage.name for stage in finished)}. Their earlier outputs were {fate}.")
-    write_text(job.folder / CONFIG, OmegaConf.to_yaml(job.recipe))
+    if not _is_recorded(job):
+        write_text(job.folder / CONFIG, OmegaConf.to_yaml(job.recipe))
 
 
 def _versions() -> dict[str, str]:

@@ -139,7 +139,7 @@ class BaseTokenizer:
         return len(self.token_bytes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("backend", "bulk_encode", "spellings")}
+        return {key: value for key, value in vars(self).items() if key not in ("backend", "bulk_encode", "base_ids")}
 
     def __repr__(self) -> str:
         return f"<BaseTokenizer {self.name}: {len(self):,} ids>"
@@ -234,7 +234,7 @@ class BaseTokenizer:
         return self.chat_prompt([{"role": "user", "content": "Hello"}])
 
     @cached_property
-    def spellings(self) -> dict[bytes, int]:
+    def base_ids(self) -> dict[bytes, int]:
         """The base id of each token's bytes."""
         return dict(zip(self.token_bytes, range(self.base_size), strict=False))
 

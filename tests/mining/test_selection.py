@@ -39,7 +39,7 @@ def thinking_ids(trace, tokenizer):
 
 @given(st.lists(st.text("#$%", min_size=1, max_size=30), min_size=1, max_size=5))
 def test_each_merge_is_a_most_frequent_pair(prose_tokenizer, texts):
-    rows = [[(prose_tokenizer.spellings[character.encode()],) for character in text] for text in texts]
+    rows = [[(prose_tokenizer.base_ids[character.encode()],) for character in text] for text in texts]
     ids = np.array([SEPARATOR, *(each for row in rows for (each,) in [*row, (SEPARATOR,)])], np.int32)
     ends = np.flatnonzero(ids == SEPARATOR)[1:] + 1
     sample = Sample(ids, np.zeros(len(ids), np.float32), np.arange(len(rows)), ends, ends)
@@ -100,7 +100,7 @@ def test_phrases_are_whole_text_from_the_thinking(mined, prose, family, tmp_path
     assert any("√" in text for text in texts)
     assert not [text for text in texts if re.search(r"\d\.?\d|<|zebra|\ufffd", text)]
     assert len(set(texts)) == len(texts)
-    assert not {text.encode() for text in texts} & set(tokenizer.spellings)
+    assert not {text.encode() for text in texts} & set(tokenizer.base_ids)
     assert max(len(entry.ids) for entry in table) <= 6
 
 

@@ -1,6 +1,7 @@
 """Resuming, interruption and faults, with real processes and stages that take no time."""
 
 import signal
+from unittest.mock import patch
 
 import pytest
 from support.quick_stages import run_quickly
@@ -65,3 +66,6 @@ def test_a_run_does_not_replace_the_config_that_it_is_given(tmp_path, supertok):
     for arguments in ([record], ["demo", "--config", record]):
         result = supertok("run", *arguments, "--out", tmp_path / "run", "--set", "seed=3")
         assert result.code == 1 and "Copy it elsewhere" in result.err and record.read_text() == edited
+    command = ["run", record, "--out", tmp_path / "run", "--until", "testbed"]
+    with patch("supertok_rl.pipeline.runner.run_apart", return_value=(0, {})):
+        assert supertok(*command).code == 0 and record.read_text() == edited

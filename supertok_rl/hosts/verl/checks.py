@@ -112,7 +112,7 @@ def _parts(recipe: DictConfig) -> Iterator[Finding]:
         (
             loop and not (trainer and manager),
             f"{names.AGENT_LOOP} needs our trainer, which keeps validation from being stopped, and our manager, which "
-            f"bills a stop. {use_manager} and {_TRAINER}=supertok_sync.",
+            f"charges for a stop. {use_manager} and {_TRAINER}=supertok_sync.",
         ),
         (
             loop and get(recipe, "actor_rollout_ref.rollout.enable_rollout_routing_replay"),

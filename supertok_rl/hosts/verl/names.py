@@ -17,7 +17,7 @@ STOP_FIELD = "supertok_stop"  # in a rollout's extra_fields: what the early-stop
 STOPPING_SERVERS = ("vllm", CPU)  # the rollout engines for which we have a server that runs the stopping loop
 WATCH_ARGUMENT = "supertok_watch"  # in a request's extra_args: asks such a server to run it
 DISCARDED_FIELD = "supertok_discarded"  # in that server's reply: how many ids it sampled past the stop
-SECONDS_FIELD = "shaping_seconds"  # beside a score's fields: the time that billing took
+SECONDS_FIELD = "shaping_seconds"  # beside a score's fields: the time that scoring took, without grading
 
 # The data sources that verl has a scorer for and our grader does not: code, geometry with a format reward, search.
 VERL_GRADED_SOURCES = frozenset(

@@ -41,14 +41,14 @@ class Rescorer:
     async def _score(self, rollout: Rescoring) -> Score:
         # A reward model is out of the trainer's reach, so its verdict stands, as does one that needed no gold answer.
         if self._recipe.reward.reward_model.enable or "reward_model" not in rollout.told:
-            return self._billed_again(rollout)
+            return self._charged_again(rollout)
         present = torch.ones(1, len(rollout.prompt) + len(rollout.response), dtype=torch.int64)
         tensors = {"prompts": rollout.prompt[None], "responses": rollout.response[None], "attention_mask": present}
         columns = {name: np.array([value], dtype=object) for name, value in rollout.told.items()}
         result = await self._manager.run_single(DataProto.from_dict(tensors, columns))
         return Score.from_dict(result["reward_extra_info"])
 
-    def _billed_again(self, rollout: Rescoring) -> Score:
+    def _charged_again(self, rollout: Rescoring) -> Score:
         earlier, mask = rollout.earlier, rollout.told["tool_extra_fields"][MASK_FIELD]
         score = self._manager.reward(
             rollout.response,
