@@ -9,7 +9,7 @@ demo: $(VENV)/has-verl
 	$(BIN)/supertok run demo
 
 test: $(VENV)/has-dev
-	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile $(ARGS)
+	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .

@@ -98,3 +98,9 @@ def miniature(tmp_path_factory):
     from support.miniatures import build_miniature
 
     return cache(lambda family, **options: build_miniature(family, tmp_path_factory.mktemp(family), **options))
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests go first, so that no worker is left with one of them at the end."""
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
