@@ -1,6 +1,7 @@
 """Fixtures that several folders of tests share."""
 
 import io
+import logging
 import os
 import shutil
 import signal
@@ -98,6 +99,12 @@ def miniature(tmp_path_factory):
     from support.miniatures import build_miniature
 
     return cache(lambda family, **options: build_miniature(family, tmp_path_factory.mktemp(family), **options))
+
+
+@pytest.fixture(autouse=True)
+def _warnings_are_logged():
+    """A library that vLLM's server imports raises the root logger's level, for every later test of the process."""
+    logging.getLogger().setLevel(logging.WARNING)
 
 
 def pytest_collection_modifyitems(items):

@@ -31,7 +31,7 @@ REDONE = {
     "traces.problem_columns.": ALL_SAMPLING,
     "traces.columns.": FROM_MINING | {"control"},
     "moves.prompt_opens_thinking moves.thinking_tags": FROM_MINING | {"control"} | REGRADED - {"regrade eval-sft"},
-    "mining. moves.cues": FROM_MINING,
+    "mining. moves.cues moves.loop_words": FROM_MINING,
     "extend.": FROM_SFT | {"extend"},
     "sft.held_out": FROM_SFT | {"extend", "control"},
     "sft.": FROM_SFT | {"control"},

@@ -42,7 +42,7 @@ def runs(job):
     for name, options in (("plain", ["--set", "generate.engine=vllm"]), ("stopping", ["--early-stop"])):
         process = job.start(name, *options)
         assert process.communicate()[0] == b"" and process.returncode == 0, (job.folder / f"{name}.log").read_text()
-        rows = [json.loads(line) for line in (job.folder / f"{name}.jsonl").read_text().splitlines()]
+        rows = [json.loads(line) for line in (job.folder / f"{name}.jsonl").read_bytes().splitlines()]
         found[name] = SimpleNamespace(rows=rows, computed=tokens_computed(job.folder / f"{name}.meter"))
     return SimpleNamespace(**found)
 
