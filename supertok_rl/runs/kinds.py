@@ -66,7 +66,7 @@ TESTBED = FolderKind("run", "test.jsonl", rf"(train|dev)\.jsonl|model/(sft\.json
 TRAINING = FolderKind(
     "train",
     "train.json",
-    r"verl\.(yaml|log)|metrics\.jsonl|\.metrics\.attempt\.jsonl|\.train\.lock|data/(train|val)\.parquet"
+    r"verl\.(yaml|log)|metrics\.jsonl|\.metrics\.(attempt|early)\.jsonl|\.train\.lock|data/(train|val)\.parquet"
     rf"|model/({_VERL_MODEL})|checkpoints/latest_checkpointed_iteration\.txt"
     rf"|checkpoints/global_step_\d+/(data\.pt|transfer_queue/.*|(actor|critic)/({_VERL_WORKER}))",
 )

@@ -11,6 +11,7 @@ from supertok_rl.stopping.detector import Detector
 from supertok_rl.stopping.staleness import NO_BUDGET
 
 _log = logging.getLogger(__name__)
+_log.setLevel(logging.WARNING)  # vLLM's server raises the root logger to errors, which would silence shadow mode
 
 
 class Response:

@@ -34,6 +34,14 @@ def test_only_a_whole_checkpoint_is_resumed(tmp_path, tracked, expected):
     assert tracked is None or tracker.read_text() == str(expected)
 
 
+@pytest.mark.parametrize(("checkpoint", "steps"), [(1, [1]), (2, [1, 2])])
+def test_a_step_that_was_saved_but_not_yet_logged_keeps_its_row(tmp_path, checkpoint, steps):
+    folder = TrainFolder(tmp_path)
+    folder.fresh_metrics.write_text('{"step": 1, "data": {"loss": 1}}\n')
+    folder.early_metrics.write_text('{"step": 2, "data": {"loss": 2}}\n')
+    assert folder.gather_metrics(up_to=checkpoint) == [{"step": step, "data": {"loss": step}} for step in steps]
+
+
 def test_metrics_have_one_row_a_step_across_attempts(tmp_path):
     folder = TrainFolder(tmp_path)
 

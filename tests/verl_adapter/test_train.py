@@ -130,6 +130,11 @@ def test_forced_tokens_get_no_gradient_even_from_entropy_and_kl(together, policy
     assert all(size > 0 for _, size in sampled)
 
 
+def test_a_steps_metrics_are_on_disk_before_its_checkpoint(together):
+    early = json.loads((together.out / ".metrics.early.jsonl").read_text())
+    assert early["step"] == 3 and early["data"]["supertok/acc"] == together.metrics[3]["supertok/acc"]
+
+
 def test_validation_is_never_stopped(together):
     assert together.metrics[0]["val-aux/problems/stopped/mean@1"] == 0 < together.metrics[1]["supertok/stopped"]
     assert 0 < together.metrics[3]["val-core/problems/acc/mean@1"] <= 1

@@ -68,6 +68,7 @@ class TrainFolder:
         self.metrics = path / "metrics.jsonl"
         # verl's file logger empties its file at every start, so each attempt's rows are gathered from here.
         self.fresh_metrics = path / ".metrics.attempt.jsonl"
+        self.early_metrics = path / ".metrics.early.jsonl"
         self.outputs = [self.model, self.checkpoints, self.data, self.metrics, self.config, self.log]
         self._tracker = self.checkpoints / "latest_checkpointed_iteration.txt"
 
@@ -116,7 +117,8 @@ class TrainFolder:
     def gather_metrics(self, up_to: float = float("inf")) -> list[dict[str, Any]]:
         """Bring metrics.jsonl up to date, with one row a step. Steps past `up_to` are about to be taken again."""
         by_step: dict[int, dict[str, Any]] = {}
-        for file in (self.metrics, self.fresh_metrics):
+        resumed = [self.early_metrics] if up_to < float("inf") else []
+        for file in (*resumed, self.metrics, self.fresh_metrics):
             for line in file.read_bytes().splitlines() if file.exists() else ():
                 with suppress(orjson.JSONDecodeError):  # a line that is still being written
                     row = orjson.loads(line)

@@ -71,6 +71,7 @@ def train(recipe: DictConfig, out: PathLike, *, overwrite: bool = False) -> Path
         write_json(folder.record, record)
         folder.gather_metrics(up_to=step or -1)
         remove(folder.fresh_metrics)
+        remove(folder.early_metrics)
 
         _point_at(folder, recipe, training, validation)
         _size_for_this_machine(recipe)
@@ -141,6 +142,7 @@ def _point_at(folder: TrainFolder, recipe: DictConfig, training: list[Part], val
     env_vars[_MODULES] = ",".join(dict.fromkeys(filter(None, modules.split(","))))
     env_vars["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # `datasets` would report each local file that it opens
     env_vars["VLLM_NO_USAGE_STATS"] = "1"
+    env_vars[names.EARLY_METRICS_VARIABLE] = settings.plain_path(folder.early_metrics)
     put(recipe, _ENV_VARS, env_vars | {"VERL_FILE_LOGGER_PATH": settings.plain_path(folder.fresh_metrics)})
 
 

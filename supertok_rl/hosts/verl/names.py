@@ -13,6 +13,10 @@ TRAINER_MODES = {f"supertok_{mode}": mode for mode in ("sync", "colocate_async",
 # verl takes every mode but "sync" for an asynchronous one, so our trainers put its own name back and keep ours here.
 CHOSEN_MODE_KEY = "trainer.v1.supertok_mode"
 
+# Under `train`, the file in which our trainers keep the latest step's metrics. verl logs them only after it has saved
+# and validated, so a kill in between would leave a checkpoint whose step has no row.
+EARLY_METRICS_VARIABLE = "SUPERTOK_EARLY_METRICS"
+
 STOP_FIELD = "supertok_stop"  # in a rollout's extra_fields: what the early-stopping loop did
 STOPPING_SERVERS = ("vllm", CPU)  # the rollout engines for which we have a server that runs the stopping loop
 WATCH_ARGUMENT = "supertok_watch"  # in a request's extra_args: asks such a server to run it

@@ -1,7 +1,9 @@
 """verl's three trainers, with shaping added to the advantages after verl has normalised accuracy."""
 
+import os
 from collections.abc import Callable
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +57,15 @@ class ShapingMixin(AdvantageHook):
         real_keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
         arrived = {key.rpartition("_")[0] for key in real_keys}  # an agent's rollout may have several sequences
         return max(0.0, 1 - len(arrived) / (problems * self.config.actor_rollout_ref.rollout.n))
+
+    def step(self, metrics: dict[str, Any], timing_raw: dict[str, float]) -> Any:
+        from supertok_rl.runs.atomic import write_jsonl
+
+        batch = super().step(metrics, timing_raw)  # type: ignore[misc]
+        if file := os.environ.get(names.EARLY_METRICS_VARIABLE):
+            numbers = {name: float(value) for name, value in metrics.items() if isinstance(value, Real)}
+            write_jsonl(file, [{"step": self.global_steps, "data": numbers}])
+        return batch
 
     def on_init_end(self) -> None:
         super().on_init_end()  # type: ignore[misc]
