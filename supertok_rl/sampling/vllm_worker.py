@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import psutil
+import torch
 
 from supertok_rl.sampling.engines import OWNER_VARIABLE
 
@@ -33,13 +34,27 @@ def _ban_ids_from(vocab_size: int, model: Any) -> None:
     model.compute_logits = known_logits
 
 
+class _SpareGenerator(torch.Generator):
+    """Its draws are thrown away, so it need not be rewound."""
+
+    def get_offset(self) -> int:
+        return 0
+
+    def set_offset(self, _offset: int) -> None:
+        pass
+
+
 def _spare_idle_generators(runner: Any) -> None:
-    """vLLM draws a token for a prompt that is half read, and then rewinds its generator, which a CPU's cannot do."""
-    sample_tokens = runner.sample_tokens
+    """vLLM draws a token for a prompt that is half read, and then rewinds its generator, which a CPU's cannot do.
+
+    Such rows borrow a spare one. With none at all, vLLM's CPU sampler would ignore the seeds of the other rows too.
+    """
+    sample_tokens, spare = runner.sample_tokens, _SpareGenerator()
 
     def without_idle_generators(*arguments: Any) -> Any:
         generators, is_idle = runner.input_batch.generators, runner.discard_request_mask.np
-        idle = {row: generators.pop(row) for row in list(generators) if is_idle[row]}
+        idle = {row: generator for row, generator in generators.items() if is_idle[row]}
+        generators.update(dict.fromkeys(idle, spare))
         try:
             return sample_tokens(*arguments)
         finally:

@@ -64,5 +64,5 @@ def test_trl_grpo(run):
 def test_make_easy_sums(run, repo, supertok):
     run("make_easy_sums")
     traces = f"supertok.run.traces=[{repo / 'examples' / 'synthetic_traces.jsonl'}]"
-    result = supertok("run", repo / "examples" / "smollm2_cpu.yaml", traces, "--dry-run")
+    result = supertok("run", repo / "examples" / "smollm2_cpu.yaml", traces, "--dry-run", "supertok.train.device=cpu")
     assert (result.code, result.err, result.out.split()[0]) == (0, "", "mine")
