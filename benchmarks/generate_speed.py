@@ -1,9 +1,8 @@
 """The speed and memory of `generate`.
 
-PYTHONPATH=tests python benchmarks/generate_speed.py [engine|endpoint|memory]...
+PYTHONPATH=tests python benchmarks/generate_speed.py [engine|memory]...
 
 engine    our transformers engine beside `model.generate`, in tokens per CPU second, on the same model and requests
-endpoint  the command against a server that answers at once, on 100 and 1,000 responses of 500 streamed tokens
 memory    the first CPU minute of 640 GSM8K responses from SmolLM2-135M: its progress lines, and its peak memory
 """
 
@@ -19,8 +18,6 @@ import psutil
 import torch
 from data import DATA
 from support.engine import supertok_command
-from support.served import NAME, chat_events, serving
-from support.verl_host import write_problems
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from supertok_rl.runs.atomic import write_jsonl
@@ -63,7 +60,7 @@ def engine(_folder):
     compare("SmolLM2-135M", smol, 16, 32, [])
 
 
-def watched(command, cpu_seconds=float("inf")):
+def watched(command, cpu_seconds):
     """The command's CPU time and peak memory in MB. It is ended once it has used `cpu_seconds`."""
     process, cpu, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, 0
     with suppress(psutil.NoSuchProcess):
@@ -76,16 +73,6 @@ def watched(command, cpu_seconds=float("inf")):
     return cpu, peak
 
 
-def endpoint(folder):
-    with serving() as server:
-        server.respond = lambda request: chat_events(request.body, thoughts=[" word"] * 494)
-        for responses in (100, 1000):
-            problems, started = write_problems(folder / "problems.jsonl", responses // 4), time.monotonic()
-            options = ["--model", NAME, "--problems", problems, "--out", folder / f"{responses}.jsonl"]
-            cpu, peak = watched(supertok_command("generate", "--endpoint", server.url, *options))
-            print(f"{responses:,} responses: {cpu:.1f} s of CPU, {time.monotonic() - started:.1f} s, {peak:,.0f} MB")
-
-
 def memory(folder):
     [gsm8k] = (DATA / "problems").glob("gsm8k*")
     problems = read_problems(gsm8k)[:160]
@@ -96,7 +83,7 @@ def memory(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (engine, endpoint, memory)}
+    parts = {part.__name__: part for part in (engine, memory)}
     with TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or parts:
             parts[name](Path(scratch))

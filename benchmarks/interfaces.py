@@ -1,10 +1,11 @@
 """Times every verb, Python call and host adapter on a small input and on one ten times as large.
 
     supertok run demo
-    python benchmarks/interfaces.py runs/demo [--only WORD...]
+    PYTHONPATH=tests python benchmarks/interfaces.py [runs/demo] [--only WORD...]
 
 Whatever reads text gets a mix of five real sets under the Qwen3 tokenizer. Whatever runs a model gets the demo's tiny
-policy. Each measurement is a process of its own, so that its peak memory is its own.
+policy. `--endpoint` gets a server on loopback that streams 500 tokens at once. The rows that run no model need no demo
+folder. Each measurement is a process of its own, so that its peak memory is its own.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 from calls import CALLS, TOKENIZER
 from data import DATA
+from support.served import NAME, chat_events, serving
 from timing import time_command
 
 from supertok_rl import Supertokens, read_traces
@@ -53,21 +55,13 @@ def table_of(size, folder):
     return Supertokens(entries, 151_669, "synthetic", "none").save(folder / "table").parent
 
 
-def verbs(demo, folder, scale):
+def text_verbs(folder, scale, url):
     """`scale` is 1 or 10."""
-    step, model = 10 // scale, demo / "testbed" / "model"
-    traces = every(step, real_traces(), folder / "real.jsonl")
-    tiny = every(step, (demo / "traces.jsonl").read_bytes().splitlines(True), folder / "tiny.jsonl")
-    problems = every(step, (demo / "testbed" / "test.jsonl").read_bytes().splitlines(True), folder / "problems.jsonl")
-    real, settings = [traces, "--tokenizer", TOKENIZER], ["--config", demo / "config.yaml"]
-    training = [f"actor_rollout_ref.model.path={model}", f"data.train_files={demo}/testbed/train.jsonl"]
-    training += [f"data.val_files={problems}", f"trainer.total_training_steps={2 * scale}"]
-    # So short an SFT would not pass the gate.
-    whole = [f"supertok.run.traces=[{tiny}]", "supertok.run.synthetic=false", f"supertok.sft.steps={30 * scale}"]
-    whole += [f"supertok.gate.{limit}" for limit in ("max_excess=99", "max_rate_error=99", "max_leak=1")]
-    whole += ["supertok.gate.max_accuracy_drop=1"]
+    traces = every(10 // scale, real_traces(), folder / "real.jsonl")
+    real = [traces, "--tokenizer", TOKENIZER]
     dump, table = [*without_answers(traces, folder), "--tokenizer", TOKENIZER], table_of(6500 * scale, folder)
     boxed = ["--set", r"traces.prompt_template='{question} Put the answer in \boxed{}.'"]
+    write_jsonl(sums := folder / "sums.jsonl", ({"question": f"{n} + 1?", "answer": n + 1} for n in range(25 * scale)))
     return {
         "annotate": [traces],
         "score": real,
@@ -80,8 +74,24 @@ def verbs(demo, folder, scale):
         "mine": [*real, "--size", 250, "--out", folder / "vocab"],
         "compare": [*real, "--against", traces],
         "report": [*real, "--out", folder / "report.html"],
-        "doctor": ["--model", model, "--problems", problems, "--traces", tiny],
         "doctor with a prompt template": ["--problems", folder / "answers.jsonl", *boxed],
+        "generate --endpoint": ["--endpoint", url, "--model", NAME, "--problems", sums, "--out", folder / "got.jsonl"],
+    }
+
+
+def model_verbs(demo, folder, scale):
+    step, model = 10 // scale, demo / "testbed" / "model"
+    tiny = every(step, (demo / "traces.jsonl").read_bytes().splitlines(True), folder / "tiny.jsonl")
+    problems = every(step, (demo / "testbed" / "test.jsonl").read_bytes().splitlines(True), folder / "problems.jsonl")
+    settings = ["--config", demo / "config.yaml"]
+    training = [f"actor_rollout_ref.model.path={model}", f"data.train_files={demo}/testbed/train.jsonl"]
+    training += [f"data.val_files={problems}", f"trainer.total_training_steps={2 * scale}"]
+    # So short an SFT would not pass the gate.
+    whole = [f"supertok.run.traces=[{tiny}]", "supertok.run.synthetic=false", f"supertok.sft.steps={30 * scale}"]
+    whole += [f"supertok.gate.{limit}" for limit in ("max_excess=99", "max_rate_error=99", "max_leak=1")]
+    whole += ["supertok.gate.max_accuracy_drop=1"]
+    return {
+        "doctor": ["--model", model, "--problems", problems, "--traces", tiny],
         "generate": ["--model", model, "--problems", problems, "--out", folder / "sampled.jsonl", *settings],
         "generate --probes --prompt-template": [
             *("--model", model, "--problems", problems, "--out", folder / "probed.jsonl", *settings),
@@ -113,16 +123,21 @@ def show(name, small, large):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("demo", type=Path)
+    parser.add_argument("demo", type=Path, nargs="?")
     parser.add_argument("--only", nargs="+", default=[""], help="just the rows whose name holds one of these")
     options = parser.parse_args()
 
     def wanted(name):
         return any(word in name for word in options.only)
 
-    with TemporaryDirectory() as small, TemporaryDirectory() as large:
+    with TemporaryDirectory() as small, TemporaryDirectory() as large, serving() as server:
+        server.respond = lambda request: chat_events(request.body, thoughts=[" word"] * 494)
         folders = {1: Path(small), 10: Path(large)}
-        inputs = [verbs(options.demo.resolve(), folder, scale) for scale, folder in folders.items()]
+        inputs = [
+            text_verbs(folder, scale, server.url)
+            | (model_verbs(options.demo.resolve(), folder, scale) if options.demo else {})
+            for scale, folder in folders.items()
+        ]
         ten = every(1, islice(real_traces(), 10), folders[1] / "ten.jsonl")
         starts = {"--help": ["--help"], "score, ten traces": ["score", ten, "--tokenizer", TOKENIZER]}
         for name, arguments in filter(lambda start: wanted(start[0]), starts.items()):

@@ -234,6 +234,11 @@ def _notes(base: Measures, new: Measures, overall: BenchmarkResult, unit: str) -
     for name, side in (("base", base), ("new", new)):
         if unpaired := len(set(side.problems)) - overall.problems:
             notes.append(f"{unpaired:,} problems are only on the {name} side, and are left out.")
+        if len(side.models) > 1:
+            notes.append(
+                f"The {name} side has {len(side.models)} models, which count as seeds, so their differences widen "
+                "every interval. If they are not runs of one recipe, compare one at a time."
+            )
         if ungraded := np.count_nonzero(~side.graded):
             notes.append(f"{ungraded:,} of {len(side):,} {name} traces have no grade, and are left out of accuracy.")
     if unit != "steps":

@@ -248,6 +248,7 @@ def details_of(trace: Trace) -> dict[str, Any]:
         "prompt": trace.prompt,
         "truncated": trace.truncated,
         "data_source": trace.benchmark,
+        "extra_info": trace.extra_info,
     }
 
 

@@ -12,6 +12,7 @@ from supertok_rl.sampling.jobs import Job, as_finished, detector_of, sample_job
 from supertok_rl.sampling.loop import Rollout, in_chunks
 from supertok_rl.sampling.meter import Meter, counted
 from supertok_rl.sampling.request import Chunk, Engine, Request
+from supertok_rl.vocab.sources import refuse_quantised
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 # A transformers batch lasts as long as its longest row. Between slices, waiting jobs take the places of finished ones.
@@ -52,6 +53,7 @@ class Worker:
     def _start_transformers(self) -> Engine:
         from supertok_rl.sampling.transformers_engine import TransformersEngine
 
+        refuse_quantised(self._model, "only vLLM or a server (--endpoint) samples from such weights")
         engine = TransformersEngine(
             load_model(self._model, self._settings.bf16, spread=True),
             len(self._tokenizer),

@@ -51,11 +51,12 @@ class AnswerSheet:
         problem = self._problem_of(trace)
         if problem.ground_truth is not None:
             trace = replace(trace, ground_truth=problem.ground_truth, correct=None)
-        names = {
+        details = {
             "problem_id": trace.problem_id or problem.problem_id,
             "benchmark": trace.benchmark or problem.benchmark,
+            "extra_info": problem.extra_info,
         }
-        return replace(trace, prompt=trace.prompt or problem.prompt, **names)  # type: ignore[arg-type]
+        return replace(trace, prompt=trace.prompt or problem.prompt, **details)  # type: ignore[arg-type]
 
     def _problem_of(self, trace: Trace) -> Problem:
         found = namesakes = self._by_id.get(trace.problem_id or "", [])

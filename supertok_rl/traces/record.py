@@ -6,7 +6,7 @@ from typing import Any
 
 Messages = tuple[dict[str, Any], ...]
 
-_NOT_STORED = ("origin", "namesake")
+_NOT_STORED = ("origin", "namesake", "extra_info")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +40,7 @@ class Trace:
     origin: str = ""  # "file, row N", for messages
     namesake: str | None = None  # tells its problem from an earlier one that was read under the same id
     probes: tuple[Probe, ...] | None = None  # in order; None if none were recorded
+    extra_info: dict[str, Any] | None = field(default=None, compare=False)  # its problem's, where one was looked up
 
     @property
     def group(self) -> str:

@@ -78,13 +78,13 @@ def read_text_config(home: str, download: bool = True) -> dict[str, Any]:
     return config | (config.get("text_config") or {})
 
 
-def refuse_quantised(home: str) -> None:
+def refuse_quantised(home: str, why: str = "such weights cannot be trained") -> None:
     """By its config, since loading such weights needs packages of its own, or silently converts them."""
     config = read_text_config(home)
     if quantisation := config.get("quantization_config") or config.get("quantization"):
         method = quantisation.get("quant_method", "by its config") if isinstance(quantisation, dict) else quantisation
         raise InputError(
-            f"{home} is quantised ({method}), and such weights cannot be trained. Give the model in bfloat16. "
+            f"{home} is quantised ({method}), and {why}. Give the model in bfloat16. "
             "For gpt-oss, load it with `Mxfp4Config(dequantize=True)` and save it with `save_original_format=False`."
         )
 

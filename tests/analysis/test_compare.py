@@ -116,6 +116,11 @@ def test_what_is_left_out_is_counted():
     assert "another ground truth" in notes
 
 
+def test_several_models_on_one_side_are_said_to_count_as_seeds():
+    notes = " ".join(compare(evaluation(model="a") + evaluation(model="b"), evaluation(model="c")).notes)
+    assert "base side has 2 models, which count as seeds" in notes and "new side has 1 models" not in notes
+
+
 def test_traces_without_labels_are_graded():
     sides = (evaluation(rollouts=1, correct=None, ground_truth=truth) for truth in ("8", "7"))
     accuracy = compare(*sides).overall.accuracy

@@ -118,6 +118,12 @@ def test_the_commands_run_as_pasted(supertok, run, tmp_path, monkeypatch):
         assert all(word in known for word in suggested[verb] if word.startswith("--"))
 
 
+def test_calibrating_is_suggested_only_with_enough_problems_for_its_bound(summary):
+    traces = stating(7, problems=9) + evaluation(6, right=0, loops=(0, 60), benchmark="loops")
+    assert "--early-stop" in commands(summary(traces))["generate"] and "calibrate" not in commands(summary(traces))
+    assert "calibrate" in commands(summary(traces, config={"stopping": {"false_stop": 0.1}}))
+
+
 @pytest.mark.parametrize(("label", "model"), [("Qwen/Qwen3-8B", "Qwen/Qwen3-8B"), ("my best one; $(x)", "$MODEL")])
 def test_the_traces_model_is_named_only_if_it_could_be_loaded(summary, label, model):
     assert commands(summary(stating(7, 7, 7, model=label)))["train"][2] == model

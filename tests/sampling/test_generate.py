@@ -170,3 +170,11 @@ def test_bad_input_is_named_and_leaves_nothing_behind(generate, tmp_path, settin
     result = generate(*settings, **given)
     assert result.code == 1 and message in result.err
     assert [file.name for file in tmp_path.iterdir()] == ["problems.jsonl"]
+
+
+def test_transformers_refuses_a_quantised_model_before_it_reads_the_weights(generate, model, tmp_path):
+    copy = shutil.copytree(model, tmp_path / "quantised")
+    config = json.loads((copy / "config.json").read_text()) | {"quantization_config": {"quant_method": "awq"}}
+    (copy / "config.json").write_text(json.dumps(config))
+    result = generate("generate.engine=transformers", model=copy)
+    assert result.code == 1 and "is quantised (awq), and only vLLM or a server" in result.err

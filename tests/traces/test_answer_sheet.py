@@ -7,6 +7,7 @@ import pytest
 from supertok_rl import read_problems, read_traces
 from supertok_rl.config import load_config
 from supertok_rl.errors import ConfigError, InputError
+from supertok_rl.grading.grader import Grader
 from supertok_rl.runs.atomic import write_jsonl
 
 PROBLEMS = [
@@ -106,6 +107,14 @@ def test_rows_name_their_problem_and_score_its_answer(supertok, words_folder, tm
     assert read == [("0", "5", 1), ("3", "A", 0), ("2", None, 0)]
     for verb in (["annotate"], ["replay", "--tokenizer", words_folder]):
         assert [json.loads(line)["problem_id"] for line in supertok(*verb, dump).out.splitlines()] == ["0", "3", "2"]
+
+
+def test_a_verifier_gets_the_problems_extra_info(tmp_path):
+    problems = [row | {"extra_info": {"passes": passes}} for row, passes in zip(PROBLEMS, (True, False), strict=False)]
+    write_jsonl(tmp_path / "problems.jsonl", problems)
+    write_jsonl(tmp_path / "dump.jsonl", ({"problem_id": n, "response": "R"} for n in (1, 0)))
+    traces = read_traces(tmp_path / "dump.jsonl", problems=tmp_path / "problems.jsonl")
+    assert Grader(verifier=lambda answer, extra_info: extra_info["passes"]).correctness(traces) == [False, True]
 
 
 def test_calibrate_takes_the_gold_answers_too(supertok, words_folder, tmp_path):

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from supertok_rl.analysis import run_folder
@@ -12,6 +13,7 @@ from supertok_rl.analysis.page.stops import Stopping
 from supertok_rl.analysis.page.survey import Survey
 from supertok_rl.analysis.wording import listed, share
 from supertok_rl.runs.atomic import PathLike
+from supertok_rl.stopping.conformal import problems_needed
 
 # What the report was not told. The shell fills these in, so they alone are not quoted as text.
 _UNKNOWN = {
@@ -114,10 +116,17 @@ def _stop(survey: Survey, inputs: Inputs) -> Step | None:
     action = "Stop early, with no training" if stopping.settled.any() else "Stop loops, with no training"
     basis = f"Replayed on these traces at today's settings. {stopping.risk}"
     command = f"generate --model {inputs.model} {inputs.problems} --early-stop --out stopped.jsonl"
-    if stopping.right.any() and not survey.measures["stopped"].any():  # else calibrate refuses them
+    if _can_calibrate(survey):
         basis += " This fits the thresholds to your model, for generate to use."
         command = f"calibrate {inputs.traces}{inputs.grading} --tokenizer {inputs.tokenizer} --out stopping.yaml"
     return Step(action, f"saves {share(stopping.saved)}", basis, inputs.command(command))
+
+
+def _can_calibrate(survey: Survey) -> bool:
+    """`calibrate` refuses traces that were stopped, and too few problems for its bound."""
+    measures = survey.measures
+    solved = set(compress(measures.problems, measures.classes.get("Right", ())))
+    return len(solved) >= problems_needed(survey.measurer.config.stopping.false_stop) and not measures["stopped"].any()
 
 
 def _probe(survey: Survey, inputs: Inputs) -> Step | None:
