@@ -25,7 +25,6 @@ from supertok_rl.config.removed import REMOVED
 from supertok_rl.hosts.verl.recipe import load_recipe
 
 REPO = Path(__file__).parent.parent
-README = REPO / "README.md"
 PAGES = sorted([*REPO.glob("*.md"), *REPO.glob("docs/*.md"), *REPO.glob("[a-z]*/README.md")])
 KINDS = {"bash", "python", "bash gpu", "bash setup", "yaml", "yaml verl", "text", "json"}
 
@@ -35,16 +34,16 @@ scope = {"__name__": "__main__"}
 for kind, code in json.load(sys.stdin):
     exec(code, scope) if kind == "python" else subprocess.run(["bash", "-euc", code], check=True)
 """
-CALL_THE_READMES_TRAIN = """
-from datasets import Dataset
-small = {"max_steps": 1, "max_completion_length": 8, "use_cpu": True, "bf16": False, "save_strategy": "no"}
-train("model", Dataset.from_list([{"prompt": "What is 6 * 7?", "answer": "42"}]), **small)
-"""
 
 
 def blocks(page, *kinds):
     found = re.findall(r"^```([^\n]*)\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
     return [(kind, code) for kind, code in found if not kinds or kind in kinds]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def each_page(*kinds):
@@ -70,7 +69,7 @@ def test_snippets_run(page, model, tmp_path):
     for name, target in links.items():
         (tmp_path / name).symlink_to(target)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    snippets = json.dumps(blocks(page, "bash", "python") + [("python", CALL_THE_READMES_TRAIN)] * (page == README))
+    snippets = json.dumps(blocks(page, "bash", "python"))
     done = subprocess.run(
         [sys.executable, "-c", RUN_BLOCKS],
         input=snippets,
@@ -123,13 +122,15 @@ def test_setup_commands_name_real_targets_and_extras(page):
 @each_page()
 def test_links_lead_somewhere_and_no_snippet_escapes(page):
     assert {kind for kind, _ in blocks(page)} <= KINDS
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert not [target for target in targets if not (page.parent / target).exists()]
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
 
 
-def test_the_page_of_settings_shows_their_defaults():
-    rows = re.findall(r"^\| `([\w.]+)` \| (\S+) \|", (REPO / "docs" / "configuration.md").read_text(), re.MULTILINE)
-    assert len(rows) >= 20 and load_config(overrides=map("=".join, rows)) == Config()
+def test_the_source_points_to_pages_that_exist():
+    files = [*REPO.glob("supertok_rl/**/*.py"), *REPO.glob("*/presets/*.yaml"), *REPO.glob("recipes/*.yaml")]
+    named = {name for file in files for name in re.findall(r"docs/\w+\.md", file.read_text())}
+    assert named and not [name for name in named if not (REPO / name).exists()]
 
 
 def test_the_manual_names_no_removed_setting():

@@ -33,7 +33,7 @@ def refuse_old_verl() -> None:
     if find_spec("verl") and Version(installed := version("verl")).release < (0, 9):
         raise ConfigError(
             f"verl {installed} has no hook for our trainer, reward manager or recipes, which need verl "
-            f"{names.VERL_VERSION}. Use our plain reward function with it (docs/verl.md), or install "
+            f"{names.VERL_VERSION}. Use our plain reward function with it (docs/hosts.md), or install "
             "'.[verl]' in an environment of its own."
         )
 
