@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import reference
 from support.looping import ANSWER, CHANT, DOUBT, fresh_text, looping_text
-from support.tiny import tiny_tokenizer
 
 from supertok_rl.config import load_config
 from supertok_rl.config.moves import MovesConfig
@@ -20,17 +19,6 @@ from supertok_rl.stopping.detector import Detector, Replay
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
 from supertok_rl.traces.thinking import STYLES
-from supertok_rl.vocab.tokenizer import load_tokenizer
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    return load_tokenizer(tiny_tokenizer(opens_thinking=True))
-
-
-@pytest.fixture(scope="module")
-def detector(tokenizer):
-    return Detector(tokenizer)
 
 
 @pytest.fixture(scope="module")

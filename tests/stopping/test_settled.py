@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.looping import ANSWER, DOUBT, fresh_text
-from support.tiny import tiny_tokenizer
 
 from supertok_rl.config import Config
 from supertok_rl.moves.reading import Reader
@@ -16,21 +15,10 @@ from supertok_rl.stopping.detector import Detector, Replay
 from supertok_rl.stopping.outcome import outcome
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Probe, Trace
-from supertok_rl.vocab.tokenizer import load_tokenizer
 
 WORK = f"{fresh_text(400)}\n\n"
 STATED = "So the answer is 42.\n\n"
 CHECK = f"Wait, {fresh_text(9, 1)}\n\n"
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    return load_tokenizer(tiny_tokenizer(opens_thinking=True))
-
-
-@pytest.fixture(scope="module")
-def detector(tokenizer):
-    return Detector(tokenizer)
 
 
 def probed(text, *answers):
