@@ -16,7 +16,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from data import DATA
@@ -34,19 +34,23 @@ from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.split import is_held_out
 
 CONFIG = Config()
-MOST_HARM, TUNING_HARM, MARGIN = 0.01, 0.009, 4  # the margin counts steps of each setting
-OUR_LEVELS = np.append(np.arange(100, 900, 10), LEVELS)
-HALF = int(np.searchsorted(OUR_LEVELS, LEVELS // 2))
+MOST_HARM, TUNING_HARM, MARGIN = 0.01, 0.009, 2  # the margin counts steps of each setting
+# Our levels are evenly spaced in their odds, as DEER's confidences are in their doubt. Each list ends with "off".
+PROBE_LEVELS, TEXT_LEVELS = (
+    np.append(np.round(LEVELS / (1 + np.exp(-log_odds))), LEVELS)
+    for log_odds in (np.arange(-15, 65) / 10, np.arange(-40, 40) / 20)
+)
 CONFIDENCES = np.append(1 - np.geomspace(0.3, 1e-6, 80), np.inf)
 CAPS = np.append(np.arange(2000, 22_000, 250), np.inf)
 SHAPES = {  # of each rule's settings, which get safer along each axis
-    "probes and text": (len(OUR_LEVELS),) * 2,
-    "probes": OUR_LEVELS.shape,
-    "text": OUR_LEVELS.shape,
+    "probes and text": (len(PROBE_LEVELS), len(TEXT_LEVELS)),
+    "probes": PROBE_LEVELS.shape,
+    "text": TEXT_LEVELS.shape,
     "DEER and a cap": (len(CONFIDENCES), len(CAPS)),
     "DEER": CONFIDENCES.shape,
     "a cap": CAPS.shape,
 }
+WITHOUT_PROBES = ("text", "a cap")
 RIDGE = np.diag([2.0, 2.0, 0.0])
 FOLDS, ROUNDS, SPLITS = 5, 3, 1000
 
@@ -145,17 +149,31 @@ class Results:
         return f"saved {saved:.1%}, harm {harm:.2%} {counts}, net {100 * net:+.1f}, {self.probes.mean():.1f} probes"
 
 
-def best(figures, most_harm):
-    """The setting that saves most within that harm, or with no net loss if that is None."""
-    saved, harm, net = figures
-    allowed = net >= 0 if most_harm is None else harm <= most_harm
-    return int(np.argmax(np.where(allowed, saved, -1 - harm)))
+def best(saved, harm, most_harm=MOST_HARM):
+    """The setting that saves most within that harm."""
+    return int(np.argmax(np.where(harm <= most_harm, saved, -1 - harm)))
 
 
-def tune(name, results, most_harm=TUNING_HARM, margin=MARGIN):
+def tune(name, results, margin=MARGIN):
     """One way to choose a setting, for every rule. The best sits just short of its next harm, so step back from it."""
-    places = np.unravel_index(best(results.figures(), most_harm), SHAPES[name])
+    places = np.unravel_index(best(*results.figures()[:2], TUNING_HARM), SHAPES[name])
     return int(np.ravel_multi_index([place + margin for place in places], SHAPES[name], mode="clip"))
+
+
+def tuned_and_scored(by_rule, tuned, scored, whole, margin=MARGIN):
+    """Each rule at its setting. The masks say which traces choose that, and which are scored."""
+    rows = [(name, name, True) for name in by_rule] + [(f"{n}, whole numbers", n, whole) for n in WITHOUT_PROBES]
+    return {
+        label: by_rule[name].at(tune(name, by_rule[name][tuned & judged], margin))[scored & judged]
+        for label, name, judged in rows
+    }
+
+
+def show(title, parts):
+    """`parts` are from `tuned_and_scored`."""
+    print(title)
+    for label in parts[0]:
+        print(f"  {label}: {Results.joined([part[label] for part in parts])}")
 
 
 def at_probes(probes, scores):
@@ -166,7 +184,8 @@ def rules(cases, weights):
     """Every rule under all of its settings. Ours have the loop exit, at its default."""
 
     def by_deer(case):
-        return at_probes(case.probes.values(), [probe["confidence"] for probe in case.probes.values()])
+        probes = case.probes.values()  # as under our rule, one that gave no answer never stops
+        return at_probes(probes, [probe["confidence"] if probe["answer"] else 0 for probe in probes])
 
     def by_cap(case):
         caps = CAPS[case.tokens > CAPS]
@@ -192,7 +211,7 @@ def by_our_probes(cases, weights):
     def candidates(case):
         return at_probes(our_probes(case), [evidence.level(weights) for _, evidence in case.asked])
 
-    return Stops.first(cases, candidates, OUR_LEVELS)
+    return Stops.first(cases, candidates, PROBE_LEVELS)
 
 
 def by_our_text(cases, weights):
@@ -200,7 +219,7 @@ def by_our_text(cases, weights):
         ends, tokens = case.paragraphs
         return [level_by_text(case.reading.answers, end, weights) for end in ends], tokens, case.right_at(tokens)
 
-    return Stops.first(cases, candidates, OUR_LEVELS)
+    return Stops.first(cases, candidates, TEXT_LEVELS)
 
 
 def by_loops(cases):
@@ -239,87 +258,70 @@ def where(cases, test):
 
 def mean_saved(results):
     """Over several limits on harm, since the saving at one rests on a few traces."""
-    figures = results.figures()
-    return np.mean([figures[0][best(figures, harm)] for harm in (0.0075, 0.01, 0.015, 0.02)])
+    saved, harm, _ = results.figures()
+    return np.mean([saved[best(saved, harm, limit)] for limit in (0.005, 0.01, 0.02, 0.03)])
+
+
+def with_models_left_out(cases, tuning):
+    """For each model: its name, its rows, and every rule with the weights of the other's tuning traces."""
+    for model in sorted({case.trace.model for case in cases}):
+        own = where(cases, lambda case, model=model: case.trace.model == model)
+        yield model, own, rules(cases, fitted(list(compress(cases, tuning & ~own))))
 
 
 def fit():
     cases = load([False])
     weights, whole = fitted(cases), where(cases, lambda case: case.whole)
-    by_rule = rules(cases, weights)
-    chosen = {name: tune(name, results) for name, results in by_rule.items()}
-    by_probe, by_text = OUR_LEVELS[[*divmod(chosen["probes and text"], len(OUR_LEVELS))]] / LEVELS
+    by_rule, everything = rules(cases, weights), np.ones(len(cases), bool)
+    by_probe = PROBE_LEVELS[tune("probes", by_rule["probes"])] / LEVELS
+    by_text = TEXT_LEVELS[tune("text", by_rule["text"][whole])] / LEVELS
     price, patience = weights.price * by_probe / (1 - by_probe), weights.patience * by_text / (1 - by_text)
     print(weights._replace(price=round(price), patience=100 * round(patience / 100)))
-    for name, results in by_rule.items():
-        print(f"  {name}: {results.at(chosen[name])}")
 
-    print("\nMean saving at harms of 0.75% to 2%")
-    print(f"  probes: {mean_saved(Results.of(cases, by_our_probes(cases, weights), our_probes)):.1%}")
-    plain = by_our_probes(cases, fitted(cases, uses_agreement=False))
-    print(f"  without the stated answer: {mean_saved(Results.of(cases, plain, our_probes)):.1%}")
-    for firm in (0, 3000, 6000, 12_000):
-        text = by_our_text(cases, weights._replace(firm=firm))
-        together = Results.of(cases, by_our_probes(cases, weights).with_each(text), our_probes)
-        alone = Results.of(cases, text)[whole]
-        print(f"  firm={firm}: text alone {mean_saved(alone):.1%}, with probes {mean_saved(together):.1%}")
+    print("Mean saving at harms of 0.5% to 3%")
+    for label, tried in (("probes", weights), ("without the stated answer", fitted(cases, uses_agreement=False))):
+        print(f"  {label}: {mean_saved(Results.of(cases, by_our_probes(cases, tried), our_probes)):.1%}")
+    for firm in (0, 6000, 12_000, 24_000):
+        text = Results.of(cases, by_our_text(cases, weights._replace(firm=firm)))
+        print(f"  text, whole numbers, firm={firm}: {mean_saved(text[whole]):.1%}")
 
-    print("\nProbes and text, with thresholds tuned on all folds of these problems but one, and scored on that one")
-    both, (_, problem) = by_rule["probes and text"], np.unique([c.trace.split_key for c in cases], return_inverse=True)
+    _, problem = np.unique([case.trace.split_key for case in cases], return_inverse=True)
     rounds = [np.random.default_rng(seed).permutation(problem.max() + 1)[problem] % FOLDS for seed in range(ROUNDS)]
-    folds = [fold == index for fold in rounds for index in range(FOLDS)]
-    for limit, margin in product((0.0075, 0.009, 0.012), (0, 2, 4, 6)):
-        parts = [both.at(tune("probes and text", both[~rows], limit, margin))[rows] for rows in folds]
-        print(f"  limit {limit:.2%}, margin {margin}: {Results.joined(parts)}")
+    splits = {
+        "a fold of the problems": [(fold == index, by_rule) for fold in rounds for index in range(FOLDS)],
+        "a model": [(own, others) for _, own, others in with_models_left_out(cases, everything)],
+    }
+    for (left_out, folds), margin in product(splits.items(), (0, 2, 4)):
+        parts = [tuned_and_scored(fold_rules, ~rows, rows, whole, margin) for rows, fold_rules in folds]
+        show(f"Scored on {left_out} left out of the tuning, with a margin of {margin}", parts)
 
 
 def report(plot_file):
     cases = load([False, True])
     held, whole = where(cases, lambda c: is_held_out(c.trace.split_key, 0.5)), where(cases, lambda case: case.whole)
     by_rule = rules(cases, FITTED)
-    chosen = {name: tune(name, results[~held]) for name, results in by_rule.items()}
-    for title, rows in (("All problems", held), ("Whole numbers, at the same settings", held & whole)):
-        print(f"{title}: tuned on one half, and scored on the other")
-        for name, results in by_rule.items():
-            print(f"  {name}: {results[rows].at(chosen[name])}")
+    show("Tuned on one half, and scored on the other", [tuned_and_scored(by_rule, ~held, held, whole)])
     print("With hindsight, the most that is saved on that half at a harm of 1%")
     for name, results in by_rule.items():
-        print(f"  {name}: {results[held].at(best(results[held].figures(), MOST_HARM))}")
-    print("No probes, whole numbers, tuned for no net loss")
-    for name in ("text", "a cap"):
-        print(f"  {name}: {by_rule[name][held & whole].at(tune(name, by_rule[name][~held & whole], None))}")
+        print(f"  {name}: {results[held].at(best(*results[held].figures()[:2]))}")
 
     print("Thresholds of 0.5 in each set: probes (the defaults); the text alone, on whole numbers")
+    probes = by_rule["probes"].at(np.searchsorted(PROBE_LEVELS, LEVELS // 2))
+    text = by_rule["text"].at(np.searchsorted(TEXT_LEVELS, LEVELS // 2))
     sets = np.array([f"{case.trace.model}, {case.trace.benchmark}" for case in cases])
     for name, rows in {"all": held, **{name: held & (sets == name) for name in np.unique(sets)}}.items():
-        print(f"  {name}: {by_rule['probes'][rows].at(HALF)}; {by_rule['text'][rows & whole].at(HALF)}")
+        print(f"  {name}: {probes[rows]}; {text[rows & whole]}")
 
-    leave_models_out(cases, held, whole)
+    parts = []
+    for model, own, others in with_models_left_out(cases, ~held):
+        parts.append(tuned_and_scored(others, ~held & ~own, held & own, whole))
+        show(f"{model}, with weights and thresholds from the other model", parts[-1:])
+    show("Both", parts)
     if plot_file:
-        plot(plot_file, by_rule, held, chosen)
+        plot(plot_file, by_rule, held)
 
 
-def leave_models_out(cases, held, whole):
-    parts = {}
-    for model in sorted({case.trace.model for case in cases}):
-        own = where(cases, lambda case, model=model: case.trace.model == model)
-        seen, scored = ~own & ~held, own & held
-        by_rule = rules(cases, fitted([case for case, used in zip(cases, seen, strict=True) if used]))
-        found = {name: results[scored].at(tune(name, results[seen])) for name, results in by_rule.items()}
-        for name in ("text", "a cap"):
-            setting = tune(name, by_rule[name][seen & whole], None)
-            found[f"{name}, for no net loss"] = by_rule[name][scored & whole].at(setting)
-        found["probes, with only the weights left out"] = by_rule["probes"][scored].at(HALF)
-        print(f"{model}, with weights and thresholds from the other model")
-        for name, results in found.items():
-            print(f"  {name}: {results}")
-            parts.setdefault(name, []).append(results)
-    print("Both")
-    for name, results in parts.items():
-        print(f"  {name}: {Results.joined(results)}")
-
-
-def plot(file, by_rule, held, chosen):
+def plot(file, by_rule, held):
     """The scored half: each rule's frontier over all its settings, and a dot for the one tuned on the other half."""
     from matplotlib import pyplot
 
@@ -330,7 +332,8 @@ def plot(file, by_rule, held, chosen):
         frontier = [100 * saved[harm <= limit].max(initial=0) for limit in limits]
         label, dashes = (name, "--") if "DEER" in name or "cap" in name else (f"ours: {name}", "-")
         axes.plot(100 * limits, frontier, dashes, color=colour, linewidth=1.4, label=label)
-        axes.plot(100 * harm[chosen[name]], 100 * saved[chosen[name]], "o", color=colour)
+        chosen = tune(name, results[~held])
+        axes.plot(100 * harm[chosen], 100 * saved[chosen], "o", color=colour)
     axes.plot([], [], "ko", label="tuned on the other half")
     axes.axvline(100 * MOST_HARM, color="black", linewidth=0.6)
     axes.set(xlim=(-0.05, 5), ylim=(0, 55), xlabel="traces harmed (%)", ylabel="thinking saved, net of probes (%)")

@@ -29,9 +29,9 @@ class Weights(NamedTuple):
     sureness: float = 0.7
     agrees: float = 1.39
     bias: float = -1.13
-    price: float = 790.0  # of a certain harm, in the units of `_likely_left`; it puts the tuned point at 0.5
-    firm: float = 6000.0  # the bytes of thinking that a firm statement of the current answer counts as
-    patience: float = 43_200.0  # bytes, so counted, at which the text alone reaches 0.5
+    price: float = 873.0  # of a certain harm, in the units of `_likely_left`; it puts the tuned point at 0.5
+    firm: float = 12_000.0  # the bytes of thinking that a firm statement of the current answer counts as
+    patience: float = 35_300.0  # bytes, so counted, at which the text alone reaches 0.5
 
 
 FITTED = Weights()
