@@ -4,9 +4,9 @@ defaults: [grpo, _self_]
 supertok:
   run: {synthetic: true, trace_problems: 2000}
   generate: {samples: 2, max_tokens: 224, temperature: 1.0, top_p: 1.0, engine: transformers, bf16: false, gpus: 1}
-  mining: {size: 48, max_ids: 6, digits: true}
-  sft: {mode: full, steps: 900, batch_size: 16, learning_rate: 3.0e-3, rows_learning_rate: 0.02, bf16: false}
-  gate: {problems: 128, max_excess: 0.25}  # the script is so predictable that a hundredth of a bit is a large share
+  mining: {size: 48, max_ids: 6}
+  sft: {mode: full, steps: 600, batch_size: 16, learning_rate: 2.0e-3, bf16: false}
+  gate: {problems: 128}
   train: {device: cpu}
   # These traces are a hundred tokens long, not thousands.
   reward:

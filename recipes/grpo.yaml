@@ -1,9 +1,6 @@
 # Full GRPO: accuracy is normalised as usual, shaping is added after, every term is logged, and loops are stopped.
 defaults: [reward_only, _self_]
 
-supertok:
-  mining: {digits: false}  # for `supertok run`: phrases with digits save more steps, but cost a policy most
-
 algorithm:
   norm_adv_by_std_in_grpo: true
 

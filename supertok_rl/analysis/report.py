@@ -26,7 +26,7 @@ from supertok_rl.analysis.wording import counted
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.errors import InputError
 from supertok_rl.runs.atomic import PathLike
-from supertok_rl.runs.kinds import REPORT
+from supertok_rl.runs.kinds import EXTENDED_MODEL, REPORT
 from supertok_rl.runs.results import writing
 from supertok_rl.traces.loading import read_traces
 from supertok_rl.traces.record import Trace
@@ -102,7 +102,8 @@ def write_run_report(
             opening = waste_section(surveys, advice, comparisons[-1] if comparisons else None)
             sections = [opening, *sections, *_trace_sections(surveys, config)]
         if (folder / "vocab" / TABLE_FILE).is_file():
-            sections.append(supertokens_section(Supertokens.load(folder / "vocab"), folder / "vocab"))
+            kept = run_folder.read_object(folder / "extended" / EXTENDED_MODEL.marker).get("supertokens")
+            sections.append(supertokens_section(Supertokens.load(folder / "vocab"), folder / "vocab", kept))
         elif not (surveys or metrics):
             raise InputError(f"{folder} holds no supertokens, training metrics or evaluations yet. Let the run go on.")
         facts = [_model_name(record), f"seed {record['seed']}" if "seed" in record else ""]

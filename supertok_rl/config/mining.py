@@ -24,7 +24,7 @@ class MiningConfig(Section):
     max_size: int = setting(4096, _TABLE, "The most supertokens that an unset size gives.", 1, MAX_SUPERTOKENS)
     min_count: int = setting(6, _TABLE, "Uses that a phrase needs. A given size is filled below this too.", 2)
     max_ids: int = setting(12, _TABLE, "The most base ids in one supertoken.", 2, MAX_PHRASE_IDS)
-    digits: bool | None = setting(None, _TABLE, "Whether a phrase may hold a digit. Unset, only if size is unset.")
+    digits: bool | None = setting(False, _TABLE, "Whether a phrase may hold a digit that is no result.")
     bits_budget: float | None = setting(
         0.5, _TABLE, "Bits hidden per removed token, as a share of an average token's. Null is no limit.", 0.01
     )

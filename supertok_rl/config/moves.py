@@ -14,6 +14,8 @@ DOUBT = CATEGORIES[:4]
 RECOVERY = CATEGORIES[4:6]
 MAX_TAG_BYTES = 64
 REFLECTIVE = (*DOUBT[:3], *RECOVERY)
+# These moves reopen the question. Verification need not: "That matches", and "Final Answer".
+REOPENING = tuple(category for category in REFLECTIVE if category != "verification")
 
 _SCORES, _GRADES = Result.SCORES, Result.GRADES
 _CUE_READERS = _SCORES | Result.STOPS | Result.TABLE | Result.CALIBRATION

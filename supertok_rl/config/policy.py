@@ -13,22 +13,29 @@ _EXTENSION, _SFT, _GATE = Result.EXTENSION, Result.SFT, Result.GATE
 class ExtendConfig(Section):
     init: str = setting("distill", _EXTENSION, "`mean` averages the parts' rows.", choices=("distill", "mean"))
     traces: int = setting(2000, _EXTENSION, "The most traces to sample from.", 1)
-    contexts: int | None = setting(None, _EXTENSION, "Snippets for each supertoken. Unset, 10, or 40 on a GPU.", 1)
+    contexts: int | None = setting(None, _EXTENSION, "Snippets for each supertoken. Unset, 5, or 20 on a GPU.", 1)
     learning_rate: float = setting(0.25, _EXTENSION, "Of the input rows, as a share of a typical entry.", 0, 10)
     head_tokens: int | None = setting(None, _EXTENSION, "Positions to fit output rows on. Unset, by the table.", 1)
     leak_weight: float = setting(4.0, _EXTENSION, "Extra weight on keeping supertokens out of answers.", 0, 1000)
+    max_cost: float | None = setting(1.0, _EXTENSION, "Nats that a saved step may cost. Null keeps every phrase.", 0)
 
 
 @dataclass
 class SftConfig(Section):
-    mode: str = setting("layers", _SFT, "What trains beside the new rows.", choices=SFT_MODES)
+    objective: str = setting(
+        "auto", _SFT, "`auto` distils on a model's own traces only.", choices=("auto", "distill", "cross_entropy")
+    )
+    mode: str | None = setting(
+        None, _SFT, "What trains beside the new rows. Unset, lora to distil, and else layers.", choices=SFT_MODES
+    )
+    cut: bool = setting(False, _SFT, "Cut right traces after their settled answer and one check.")
     control: bool = setting(False, _SFT, "Run the same SFT without supertokens. `run` does both.")
     first_layers: int = setting(2, _SFT, "Layers that train at the start, in mode `layers`.", 0, 1000)
     last_layers: int = setting(2, _SFT, "Layers that train at the end, in mode `layers`.", 0, 1000)
     lora_rank: int = setting(16, _SFT, "LoRA's rank, on every linear layer but the head.", 1)
     lora_alpha: float = setting(32.0, _SFT, "LoRA's alpha.", 0, 1000)
-    learning_rate: float | None = setting(None, _SFT, "Unset, 5e-5 for layers, 2e-4 for lora, 1e-5 for full.", 0, 1)
-    rows_learning_rate: float = setting(0.003, _SFT, "Of the new rows, as a share of a typical entry.", 0, 1)
+    learning_rate: float | None = setting(None, _SFT, "Unset, by the mode and the model's width.", 0, 1)
+    rows_learning_rate: float = setting(0.02, _SFT, "Of the new rows, as a share of a typical entry.", 0, 1)
     leak_weight: float = setting(4.0, _SFT, "Extra weight on keeping supertokens out of answers.", 0, 1000)
     epochs: float = setting(1.0, _SFT, "Passes over the traces.", 0.001, 10_000)
     steps: int | None = setting(None, _SFT, "Optimiser steps, in place of epochs.", 1)
@@ -54,8 +61,10 @@ class GateConfig(Section):
     problems: int = setting(64, _GATE, "Prompts to sample from.", 1)
     samples: int = setting(2, _GATE, "Responses to each prompt. 0 skips the sampled measures.", 0)
     max_tokens: int | None = setting(None, _GATE, "Tokens per response. Unset, generate.max_tokens.", 1)
-    max_excess: float = setting(0.1, _GATE, "The most bits per byte over the control's.", 0)
-    max_rate_error: float = setting(1.5, _GATE, "The factor by which the predicted supertoken rate may be off.", 1)
+    max_distance: float = setting(0.15, _GATE, "The most nats a token from the control, over any parse.", 0)
+    min_entropy: float = setting(0.9, _GATE, "The least entropy, as a share of the control's.", 0)
+    max_excess: float = setting(0.1, _GATE, "After cross-entropy, the most bits per byte over the control's.", 0)
+    max_rate_error: float = setting(1.5, _GATE, "After cross-entropy, the factor that the phrase rate may be off.", 1)
     max_leak: float = setting(0.05, _GATE, "The share of answer tokens that may be supertokens.", 0, 1)
     min_savings: float = setting(0.5, _GATE, "Sampled savings, as a share of the table's on held-out traces.", 0)
     max_accuracy_drop: float = setting(0.05, _GATE, "How far accuracy may be below the control's.", 0, 1)

@@ -1,4 +1,4 @@
-"""Settings that a release had and this one has not."""
+"""Settings that a release had and this one has not, and defaults that have moved."""
 
 from typing import Any
 
@@ -30,6 +30,12 @@ REMOVED: dict[str, tuple[Any, str]] = {
     "reward.refund_cap": (0.045, _RECOVERY),
     "reward.recovery_credit": (0.2, _RECOVERY),
 }
+FORMER_DEFAULTS: dict[str, Any] = {
+    "stopping.threshold": 0.65,
+    "mining.digits": None,
+    "sft.mode": "layers",
+    "sft.rows_learning_rate": 0.003,
+}
 
 CALIBRATION_OPENING = b"# Threshold "
 # Only we write out every section, as in a run's config.yaml.
@@ -49,10 +55,13 @@ def drop_removed(settings: Any, origin: str, stored: bool = False) -> None:
             say(f"{origin} sets {key}, which has been removed and is left out. {step}")
 
 
-def drop_former_default(settings: Any) -> None:
+def drop_former_defaults(settings: Any, now: Any = None) -> None:
     """From a record of the first format, so that work that was done under the defaults still counts as that.
 
-    The threshold moved to where it had been for a loop of doubts, when those ceased to weigh more.
+    A setting that the settings of `now` also hold at its former default was chosen, and stays.
     """
-    if (settings.get("stopping") or {}).get("threshold") == 0.65:
-        del settings["stopping"]["threshold"]
+    for key, former in FORMER_DEFAULTS.items():
+        section, name = key.split(".")
+        values, is_chosen = settings.get(section) or {}, now and getattr(getattr(now, section), name) == former
+        if name in values and values[name] == former and not is_chosen:
+            del values[name]

@@ -23,7 +23,13 @@ _PROPOSALS_PER_ENTRY = 3
 _PROPOSAL_SLACK = 2.5
 # The share of the unwanted phrases that each round drops. Their uses pass to others, which may then be wanted.
 _DROPPED_SHARES = (0.5, 0.6, 0.7, 1.0)
-_NO_DIGITS = re.compile(r"\D+")
+_DIGIT = re.compile(r"\d")
+# A result needs a step of its own, in which the model can work it out.
+_LEAD_IN = r"(?:[=≈<>:#→]|\\(?:approx|equiv|[lg]eq?)|boxed|\b(?:is|are|was|be|equals?|to|gets?|gives|makes|costs)\b)"
+_ANSWER_LEAD_IN = r"(?:[Aa]nswer(?: is)?|[Oo]ption is|boxed)"
+_FILLER = r"(?:[\s:$*({\[−-]|\\(?:[dt]?frac|sqrt|text|[(\[]))*"
+_VERDICT = r"(?:[A-J]|(?i:yes|no|true|false|zero|one|two|three))\b"
+_STATES_A_RESULT = re.compile(rf"{_LEAD_IN}{_FILLER}\d|{_ANSWER_LEAD_IN}{_FILLER}{_VERDICT}")
 _MAX_PRICE = 64.0  # in tokens for each budget's worth of bits
 
 
@@ -32,17 +38,21 @@ def entropy_phrases(
 ) -> list[Phrase]:
     """At most `size` phrases of at least `min_count` each, the most useful first. `budget` is in bits."""
     budget = np.inf if budget is None else budget
-    digits = settings.size is None if settings.digits is None else settings.digits
+
+    def has_shape(text: str) -> bool:
+        return not (_STATES_A_RESULT.search(text) or (not settings.digits and _DIGIT.search(text)))
+
     proposals = grow_phrases(
         sample,
         tokenizer,
         max_ids=settings.max_ids,
         min_count=min_count,
         price=1 / (_PROPOSAL_SLACK * budget),
-        has_shape=bool if digits else _NO_DIGITS.fullmatch,
+        has_shape=has_shape,
     )
     most = _PROPOSALS_PER_ENTRY * size
-    phrases = list(track(islice(proposals, most), "Proposing phrases", most))
+    phrases = list(islice(proposals, 1))  # the first may wait for numba, which says nothing of the time left
+    phrases += track(islice(proposals, most - 1), "Proposing phrases", most - 1)
     for share in track(_DROPPED_SHARES, "Pruning rounds"):
         if phrases:
             phrases = _prune(phrases, measure_usage(phrases, sample, settings.workers), share, size, min_count, budget)

@@ -1,5 +1,6 @@
 """The one reading of a response, which serves the reward, `annotate`, the report, calibration, mining and SFT."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from supertok_rl.config.moves import CATEGORIES, MAX_TAG_BYTES, MovesConfig
+from supertok_rl.config.moves import CATEGORIES, MAX_TAG_BYTES, REFLECTIVE, MovesConfig
 from supertok_rl.errors import InputError
 from supertok_rl.moves.answers import Statement, Tracker
 from supertok_rl.moves.rivals import Rivals, final_statements
@@ -115,6 +116,11 @@ class Reading:
     @cached_property
     def thinking_moves(self) -> NDArray[np.void]:
         return self.moves[self.in_thinking[self.moves["first"]]]
+
+    def cue_starts(self, categories: Sequence[str] = REFLECTIVE) -> NDArray[np.int32]:
+        """The byte offsets of the thinking's cues of those categories."""
+        moves, wanted = self.thinking_moves, np.array([category in categories for category in CATEGORIES])
+        return self.words["start"][moves["first"][wanted[moves["category"]]]]
 
     @property
     def transition_counts(self) -> NDArray[np.int64]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from supertok_rl.compiled import inner_kernel, njit
-from supertok_rl.config.moves import CATEGORIES, REFLECTIVE
+from supertok_rl.config.moves import CATEGORIES, REOPENING
 
 WORK = "work"  # before any answer
 DETOUR = "detour"  # ends on a new answer, which is dropped later
@@ -26,8 +26,7 @@ FINAL = 0  # answers are numbered, and this is the one that the response gives
 # That may take a share of the thinking so far, within limits in bytes.
 ECHO_SHARE, SHORTEST_ECHO, LONGEST_ECHO, LONGEST_CLOSING = 0.1, 40, 160, 320
 _BLANK_BYTES = 8
-# These moves reopen the question. Verification need not: "That matches", and "Final Answer".
-_REOPENING = sum(1 << CATEGORIES.index(category) for category in REFLECTIVE if category != "verification")
+_REOPENING = sum(1 << CATEGORIES.index(category) for category in REOPENING)
 _CATEGORIES = len(CATEGORIES)
 
 

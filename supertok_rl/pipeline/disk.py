@@ -33,6 +33,6 @@ def responses_by_stage(job: Job) -> dict[str, int]:
     gated = min(config.gate.problems, len(job.held_out_problems()) or config.gate.problems)
     return {
         "traces": 0 if config.run.traces else traced * config.generate.samples,
-        "gate": 2 * gated * config.gate.samples,  # from the policy and from its control
+        "gate": gated * (2 * config.gate.samples + bool(config.gate.samples)),  # policy, control and reference
         **dict.fromkeys(("eval-before", "eval-sft", "eval-after"), evaluated),
     }

@@ -201,7 +201,7 @@ class Doctor:
             "ok",
             f"{total:,} traces. Of the first {count:,}, {thinking:,} show thinking and {gradable:,} can be graded.",
         )
-        if not gradable and not self._config.reward.verifier:
+        if not (gradable or self._config.reward.verifier or self.problems):
             yield (
                 "warning",
                 "None has `correct` or a `ground_truth`, which `score` and `calibrate` need, or else --problems.",

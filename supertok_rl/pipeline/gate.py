@@ -1,10 +1,10 @@
-"""Checks, before GRPO, that the initial policy uses its supertokens and is no worse than its control."""
+"""Checks, before GRPO, that the initial policy saves steps, and is still the policy that its control is."""
 
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,9 +12,11 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
-from supertok_rl.policy.examples import Example, ExampleMaker, messages_of, sample_traces
-from supertok_rl.policy.measures import Fit, count_steps, measure_fit
-from supertok_rl.policy.model import context_length, load_model, load_settings
+from supertok_rl.policy.distance import measure_distance, read_reference
+from supertok_rl.policy.examples import ExampleMaker, messages_of, sample_traces
+from supertok_rl.policy.measures import count_steps, measure_fit
+from supertok_rl.policy.model import Model, context_length, load_model, load_settings
+from supertok_rl.policy.origin import objective_of
 from supertok_rl.policy.support import check_architecture, check_weights
 from supertok_rl.progress import say, track
 from supertok_rl.runs.atomic import PathLike, write_json
@@ -24,9 +26,12 @@ from supertok_rl.sampling.generate import generate
 from supertok_rl.traces.loading import TraceSource, each_trace, read_traces
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.traces.split import is_held_out, stable_hash
+from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 LEAST_PROBLEMS = 4  # with fewer, nothing can be told from noise
+_SAMPLES = ("samples", "control-samples", "reference-samples")
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -73,13 +78,18 @@ def gate(
     if tokenizer.supertokens is None:
         raise InputError(f"{model} has no supertokens. Give the gate the folder that `supertok sft` wrote.")
     tokenizer.supertokens.check(load_tokenizer(control), f"The table of {model}")
-    refuse_inputs([out.with_name(f"{out.stem}-{label}.jsonl") for label in ("samples", "control-samples")], [traces])
+    files = [out.with_name(f"{out.stem}-{label}.jsonl") for label in _SAMPLES]
+    refuse_inputs(files, [traces])
     with writing(out, GATE, overwrite=True, inputs=[traces]) as file:
-        held_out = _held_out(traces, config)
-        measures = _read_measures(str(model), str(control), held_out, config) if held_out else {}
-        if config.gate.samples and (problems or held_out):
-            measures |= _sampled_measures(str(model), str(control), problems, held_out, out, config)
-        result = judge({name: value for name, value in measures.items() if value is not None}, config.gate)
+        reference = held_out = _held_out(traces, config)
+        measures: dict[str, Estimate | None] = {}
+        if config.gate.samples and (asked := _asked(problems, held_out, config)):
+            measures |= _sampled_measures(str(model), str(control), asked, files[:2], config)
+            reference = _reference_samples(str(control), asked, files[2], config)
+        if reference:
+            measures |= _read_measures(str(model), str(control), tokenizer.supertokens, held_out, reference, config)
+        found = {name: value for name, value in measures.items() if value is not None}
+        result = judge(found, config.gate, objective_of(str(model)) == "cross_entropy")
         write_json(file, result.as_dict())
     for warning in result.warnings:
         say(f"Gate: {warning}")
@@ -98,7 +108,8 @@ def estimate(statistic: Callable[..., Any], *columns: np.ndarray) -> Estimate | 
     return Estimate(value, error if count >= LEAST_PROBLEMS and np.isfinite(error) else None, count)
 
 
-def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
+def judge(measures: dict[str, Estimate], limits: GateConfig, imitates: bool = True) -> GateResult:
+    """Only a policy that `imitates` its traces was taught their fewest-token parse, and can be judged on it."""
     result = GateResult(measures)
     train_more = "Train longer, mine fewer supertokens, or give more traces"
     keep_out = "Raise sft.leak_weight, or train on more traces that have answers"
@@ -114,14 +125,20 @@ def judge(measures: dict[str, Estimate], limits: GateConfig) -> GateResult:
             result.failures.append(f"{sentence}. {fix}.")
 
     rate, leak, drop = limits.max_rate_error, limits.max_leak, limits.max_accuracy_drop
-    check("excess_bits", -np.inf, limits.max_excess, "max_excess", "bits per byte are {:+.1%} on the control's")
-    check("rate_ratio", 1 / rate, rate, "max_rate_error", "it expects {:.2f} times the true supertoken rate")
+    check("distance", -np.inf, limits.max_distance, "max_distance", "it is {:.3f} nats a token from the control")
+    distil = "On a model's own traces, set sft.objective=distill. Otherwise lower sft.learning_rate"
+    check("entropy_ratio", limits.min_entropy, np.inf, "min_entropy", "it has {:.0%} of the control's entropy", distil)
+    if imitates:
+        check("excess_bits", -np.inf, limits.max_excess, "max_excess", "bits per byte are {:+.1%} on the control's")
+        check("rate_ratio", 1 / rate, rate, "max_rate_error", "it expects {:.2f} times the true supertoken rate")
     check("leak", -np.inf, leak, "max_leak", "supertokens take {:.1%} of the probability in answers", keep_out)
     check("sampled_leak", -np.inf, leak, "max_leak", "{:.1%} of its answers' tokens are supertokens", keep_out)
     check("sampled_savings", least_savings, np.inf, "min_savings", "its thinking saves only {:.1%} of its steps")
     check("accuracy_change", -drop, np.inf, "max_accuracy_drop", "accuracy is {:+.1%} on the control's")
     if "excess_bits" not in measures:
-        result.warnings.append("no trace was held out, so bits per byte are unchecked. Raise sft.held_out.")
+        result.warnings.append(
+            "no trace was held out, so leaks and the promised savings are unchecked. Raise sft.held_out."
+        )
     return result
 
 
@@ -134,12 +151,32 @@ def _held_out(traces: TraceSource, config: Config) -> list[Trace]:
     return sample_traces(by_problem.values(), config.gate.traces, config.seed)
 
 
-def _read_measures(model: str, control: str, traces: list[Trace], config: Config) -> dict[str, Estimate | None]:
-    context = context_length(load_settings(model))
-    maker = ExampleMaker(load_tokenizer(model, config.chat), config.moves)
-    examples = [example.abridged(config.gate.window, context) for example in maker.make_all(traces)]
-    ours, theirs = _fit(model, examples), _fit(control, examples)
-    return {
+def _read_measures(
+    model: str, control: str, table: Supertokens, held_out: list[Trace], reference: list[Trace], config: Config
+) -> dict[str, Estimate | None]:
+    """The fit to the `held_out` traces, and the distance on the `reference` ones."""
+    context, tokenizer = context_length(load_settings(model)), load_tokenizer(model, config.chat)
+    maker = ExampleMaker(tokenizer, config.moves)
+    examples = [example.abridged(config.gate.window, context) for example in maker.make_all(held_out)]
+    # Cut short, not abridged: a text with gaps is no longer one that the control would write.
+    samples = [example.opening(config.gate.window, context) for example in maker.make_all(reference)]
+
+    def read_control(network: Model) -> Any:
+        fit = measure_fit(network, load_tokenizer(control), examples)
+        return fit, samples and read_reference(network, table.first_id, samples)
+
+    def read_policy(network: Model) -> Any:
+        fit = measure_fit(network, tokenizer, examples)
+        return fit, samples and measure_distance(network, table, samples, base, config.seed)
+
+    theirs, base = _with_model(control, read_control)
+    ours, apart = _with_model(model, read_policy)
+    distances = apart and {
+        "distance": estimate(np.divide, apart.nats, apart.tokens),
+        "entropy_ratio": estimate(np.divide, apart.entropy, apart.base_entropy),
+        "step_entropy_ratio": estimate(np.divide, apart.step_entropy, apart.base_entropy),
+    }
+    return dict(distances) | {
         "bits_per_byte": estimate(np.divide, ours.bits, ours.bytes),
         "control_bits_per_byte": estimate(np.divide, theirs.bits, theirs.bytes),
         "excess_bits": estimate(lambda bits, base: bits / base - 1, ours.bits, theirs.bits),
@@ -151,35 +188,44 @@ def _read_measures(model: str, control: str, traces: list[Trace], config: Config
     }
 
 
-def _fit(name: str, examples: list[Example]) -> Fit:
-    network, tokenizer = load_model(name, spread=True), load_tokenizer(name)
-    check_architecture(network.config, len(tokenizer))
+def _with_model(name: str, read: Callable[[Model], _Found]) -> _Found:
+    network = load_model(name, spread=True)
+    check_architecture(network.config, len(load_tokenizer(name)))
     check_weights(network)
-    fit = measure_fit(network, tokenizer, examples)
+    found = read(network)
     del network
     gc.collect()
-    torch.cuda.empty_cache()  # the sampling engine needs the memory
-    return fit
+    torch.cuda.empty_cache()  # the next model needs the memory
+    return found
 
 
 def _savings(steps: Any, base_steps: Any) -> Any:
     return 1 - steps / base_steps
 
 
-def _sampled_measures(
-    model: str, control: str, problems: Sequence[Problem] | None, held_out: list[Trace], out: Path, config: Config
-) -> dict[str, Estimate | None]:
+def _asked(problems: Sequence[Problem] | None, held_out: list[Trace], config: Config) -> list[Problem]:
     asked = problems or [Problem(str(index), messages_of(trace)) for index, trace in enumerate(held_out)]
     asked = sorted(asked, key=lambda problem: stable_hash(problem.problem_id, config.seed, b"gate"))
-    asked = asked[: config.gate.problems]
-    index_of = {problem.group: index for index, problem in enumerate(asked)}
+    return asked[: config.gate.problems]
+
+
+def _sample(model: str, asked: list[Problem], file: Path, config: Config, **changes: Any) -> list[Trace]:
     max_tokens = config.gate.max_tokens or config.generate.max_tokens
     sampling = replace(config.generate, samples=config.gate.samples, max_tokens=max_tokens, early_stop=False)
+    generate(model, asked, file, replace(config, generate=replace(sampling, **changes)), overwrite=True)
+    return list(read_traces(file))
 
-    def sample(name: str, label: str) -> list[Trace]:
-        file = out.with_name(f"{out.stem}-{label}.jsonl")
-        generate(name, asked, file, replace(config, generate=sampling), overwrite=True)
-        return list(read_traces(file))
+
+def _reference_samples(control: str, asked: list[Problem], file: Path, config: Config) -> list[Trace]:
+    """From the control's whole distribution, and only as far as they are read."""
+    max_tokens = min(config.gate.window, config.gate.max_tokens or config.generate.max_tokens)
+    return _sample(control, asked, file, config, samples=1, max_tokens=max_tokens, temperature=1.0, top_p=1.0, top_k=0)
+
+
+def _sampled_measures(
+    model: str, control: str, asked: list[Problem], files: list[Path], config: Config
+) -> dict[str, Estimate | None]:
+    index_of = {problem.group: index for index, problem in enumerate(asked)}
 
     def per_problem(responses: list[Trace], values: Sequence[Any]) -> np.ndarray:
         sums = np.zeros((len(asked), len(values[0])))
@@ -189,7 +235,7 @@ def _sampled_measures(
     def grades(responses: list[Trace]) -> np.ndarray:
         return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
 
-    ours, tokenizer = sample(model, "samples"), load_tokenizer(model, config.chat)
+    ours, tokenizer = _sample(model, asked, files[0], config), load_tokenizer(model, config.chat)
     counts = [count_steps(trace, tokenizer, config.moves) for trace in ours]
     steps, base_steps, leaked, answer_steps = per_problem(ours, counts)
     measures = {
@@ -197,7 +243,7 @@ def _sampled_measures(
         "sampled_leak": estimate(np.divide, leaked, answer_steps),
     }
     if any(problem.ground_truth is not None for problem in asked):
-        our_grades, their_grades = grades(ours), grades(sample(control, "control-samples"))
+        our_grades, their_grades = grades(ours), grades(_sample(control, asked, files[1], config))
         measures["accuracy"] = estimate(np.divide, *our_grades)
         measures["control_accuracy"] = estimate(np.divide, *their_grades)
         measures["accuracy_change"] = estimate(

@@ -141,10 +141,10 @@ class Projection:
         return float(record["step_seconds"] * STEPS / record["traces"]["base_tokens"])
 
     def _gate_reading(self) -> float:
-        """Both models read the held-out traces, one GPU at a time."""
+        """Two passes over the held-out traces and three over the reference samples, one GPU at a time."""
         settings = self.full.config.gate
         traces = min(settings.traces, len(self.full.held_out_problems()))
-        tokens = 2 * traces * self._example_lengths.clip(max=settings.window).mean()
+        tokens = 5 * traces * self._example_lengths.clip(max=settings.window).mean()
         return float(tokens * self._seconds_per_token("sft") * max(gpu_count(), 1) * _FORWARD_SHARE)
 
     def _grpo(self, rehearsed: float) -> float:

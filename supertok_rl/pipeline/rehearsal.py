@@ -138,4 +138,11 @@ def _longest_trace(full: Job, small: Job) -> Trace:
     # Traces that are still to be sampled may be as long as the budget allows.
     wanted = example.response_length if config.run.traces else config.generate.max_tokens
     ids = list(islice(cycle(tokenizer.trace_ids(longest)), max(min(wanted, room), 1)))
-    return Trace(tokenizer.decode(ids), prompt=longest.prompt, messages=longest.messages, token_ids=ids, truncated=True)
+    return Trace(
+        tokenizer.decode(ids),
+        prompt=longest.prompt,
+        messages=longest.messages,
+        token_ids=ids,
+        truncated=True,
+        model=longest.model,
+    )

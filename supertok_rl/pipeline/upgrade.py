@@ -12,7 +12,7 @@ import orjson
 from omegaconf import DictConfig
 
 from supertok_rl.config.loading import literal, read_yaml
-from supertok_rl.config.removed import drop_former_default, drop_removed
+from supertok_rl.config.removed import drop_former_defaults, drop_removed
 from supertok_rl.hosts.verl.folder import NO_EFFECT_IN_FORMAT_1
 from supertok_rl.hosts.verl.settings import MODEL_KEY, TRAIN_KEY, VAL_KEY, data_files, flat, get, put
 from supertok_rl.pipeline.folder import CONFIG, RunFolder
@@ -30,8 +30,7 @@ def upgrade(folder: RunFolder, job: Job) -> None:
         put(stored, key, literal(get(job.recipe, key)))
     inputs = _inputs_of_format_1(stored)
     drop_removed(stored.supertok, str(folder.path / CONFIG))
-    if job.config.stopping.threshold != get(stored, "supertok.stopping.threshold"):
-        drop_former_default(stored.supertok)
+    drop_former_defaults(stored.supertok, job.config)
     for stage in plan(replace(job, recipe=stored)):
         attempt = folder.attempts.get(stage.name)
         is_evaluation = stage.name.startswith("eval-")

@@ -52,15 +52,20 @@ def extend_model(job: Job, out: Path) -> None:
 def fine_tune(control: bool, job: Job, out: Path) -> None:
     import torch
 
+    from supertok_rl.policy.origin import objective_of
     from supertok_rl.policy.sft import sft
 
     model = job.base_model if control else str(job.folder / "extended")
+    settings = replace(job.config.sft, control=control)
+    if control and settings.objective == "auto":  # the policy's, which only the extended model may know
+        settings = replace(settings, objective=objective_of(str(job.folder / "sft")) or "auto")
     if (gpus := torch.cuda.device_count()) <= 1:
-        sft(job.traces, model, out, replace(job.config, sft=replace(job.config.sft, control=control)), overwrite=True)
+        sft(job.traces, model, out, replace(job.config, sft=settings), overwrite=True)
         return
     launch = ["--config_file", str(RECIPES / "accelerate_fsdp.yaml"), "--num_processes", str(gpus)]
     options = ["--model", model, "--out", str(out), "--config", str(job.folder / CONFIG), "--overwrite"]
-    verb = ["-m", "supertok_rl", "sft", *options, "--set", f"sft.control={control}", *job.traces]
+    changes = ["--set", f"sft.control={control}", "--set", f"sft.objective={settings.objective}"]
+    verb = ["-m", "supertok_rl", "sft", *options, *changes, *job.traces]
     if subprocess.run([sys.executable, "-m", "accelerate.commands.launch", *launch, *verb]).returncode:
         raise SupertokError(f"SFT on {gpus} GPUs failed; its own message is above.")
 

@@ -22,13 +22,21 @@ class Checkpoints(Unfinished):
     """`OUT.checkpoints/KEY/`, by the settings, the data, the starting model, and the `layout` of the processes."""
 
     def __init__(
-        self, out: Path, source: str, model: Model, examples: Sequence[Example], config: Config, layout: str
+        self,
+        out: Path,
+        source: str,
+        model: Model,
+        examples: Sequence[Example],
+        config: Config,
+        layout: str,
+        objective: str,
     ) -> None:
         data = [blake2b(example.ids.tobytes() + example.roles.tobytes()).hexdigest() for example in examples]
         start = model_identity(source), model.config._commit_hash
-        key = digest([settings_behind(config, Result.SFT), data, start, layout])
+        key = digest([settings_behind(config, Result.SFT), data, start, layout, objective])
         released_key = partial(released.checkpoints_key, model, examples, config, layout)
         super().__init__(out.with_name(f"{out.name}.checkpoints"), "", "", key, released_key)
+        self.objective = objective if self.path.name == key else "cross_entropy"  # 0.1.0 had no other
 
     def latest(self) -> Path | None:
         whole = [marker.parent for marker in self.path.glob(f"checkpoint-*/{_WHOLE}")]

@@ -18,6 +18,7 @@ from supertok_rl.config.moves import MovesConfig
 from supertok_rl.errors import InputError
 from supertok_rl.moves.reading import Reader, Reading
 from supertok_rl.moves.tokens import Tokens
+from supertok_rl.policy.cut import needless_span
 from supertok_rl.progress import say, track
 from supertok_rl.traces.loading import TraceSource, each_trace
 from supertok_rl.traces.record import Messages, Trace
@@ -28,12 +29,14 @@ from supertok_rl.vocab.token_bytes import Ids
 from supertok_rl.vocab.tokenizer import BaseTokenizer
 
 PROMPT = 0  # the role of a prompt's tokens; those of a response have their zones
+CLOSING = max(FRAME, THINKING, ANSWER) + 1  # but for those that end the thinking after a cut
 
 _NOTICES = {
     "empty": "{:,} traces are empty and were left out.",
     "no_prompt": "{:,} traces have no prompt, and are read after an empty question.",
     "unfinished": "{:,} traces are unfinished, so they end with no end-of-sequence token.",
     "unknown_ids": "{:,} stored ids are outside the tokenizer and were dropped.",
+    "cut": "{:,} right traces were cut after their settled answer and one check.",
 }
 
 
@@ -57,6 +60,24 @@ class Example:
         ids = np.where(phrases < 0, self.ids[starts], phrases + table.first_id)
         return Example(ids.astype(np.int32), self.roles[starts])
 
+    def step_lengths(self, table: Supertokens | None) -> np.ndarray:
+        """How many base ids each of its ids stands for."""
+        lengths = np.ones(len(self), np.int64)
+        if table is not None:
+            is_new = self.ids >= table.first_id
+            lengths[is_new] = table.lengths[self.ids[is_new] - table.first_id]
+        return lengths
+
+    def expanded(self, table: Supertokens | None) -> "Example":
+        if table is None:
+            return self
+        return Example(np.array(table.expand(self.ids), np.int32), self.roles.repeat(self.step_lengths(table)))
+
+    def opening(self, window: int, context: int) -> "Example":
+        """The prompt, and the first `window` tokens of the response."""
+        kept = slice(len(self) - self.response_length + min(window, context // 2))
+        return Example(self.ids[kept][-context:], self.roles[kept][-context:])
+
     def abridged(self, window: int, context: int = sys.maxsize) -> "Example":
         """The prompt, and a quarter of `window` each from the start, middle and end of the thinking and the answer."""
         window = min(window, context // 2)
@@ -74,11 +95,12 @@ class Example:
 
 
 class ExampleMaker:
-    """Makes examples in base ids, and counts what was odd about the traces."""
+    """Makes examples in base ids, and counts what was odd about the traces. With `cut`, right ones get shorter."""
 
-    def __init__(self, tokenizer: BaseTokenizer, settings: MovesConfig | None = None) -> None:
-        self.tokenizer, self._reader = tokenizer, Reader(settings or MovesConfig())
+    def __init__(self, tokenizer: BaseTokenizer, settings: MovesConfig | None = None, cut: bool = False) -> None:
+        self.tokenizer, self._reader, self._cuts = tokenizer, Reader(settings or MovesConfig()), cut
         self.counts: Counter[str] = Counter()
+        self.authors: Counter[str | None] = Counter()
         self._added = tuple(tokenizer.added_tokens)
         self._endings = {*tokenizer.eos_ids, tokenizer.pad_id}
 
@@ -87,6 +109,7 @@ class ExampleMaker:
 
     def make(self, trace: Trace) -> Example | None:
         self.counts["read"] += 1
+        self.authors[trace.model] += 1
         prompt = self._prompt(trace)
         ids, ending = self._response(trace)
         reading = self._read(ids, prompt)
@@ -97,6 +120,8 @@ class ExampleMaker:
         if (tagged := self._with_one_opening(reading, prompt)) != text:
             ids = self.tokenizer.encode(tagged.decode(errors="replace"))
         roles = self.roles(ids, prompt)
+        if self._cuts and trace.correct and not trace.truncated:
+            ids, roles = self._cut(ids, prompt) or (ids, roles)
         if trace.truncated or reading.thinking.unfinished:
             self.counts["unfinished"] += 1
         elif ending is not None:
@@ -119,6 +144,20 @@ class ExampleMaker:
                 say(notice.format(self.counts[key]))
         if self.counts["read"] == self.counts["empty"]:
             raise InputError("Every trace is empty. Check that `response` is the column that holds the text.")
+
+    def _cut(self, ids: list[int], prompt: str) -> tuple[list[int], np.ndarray] | None:
+        reading = self._read(ids, prompt)
+        if (span := needless_span(reading)) is None:
+            return None
+        (start, end), text = span, reading.tokens.raw
+        shorter = self.tokenizer.encode((text[:start] + text[end:]).decode(errors="replace"))
+        self.counts.update(cut=1, cut_tokens=len(ids) - len(shorter))
+        reading = self._read(shorter, prompt)
+        # From the token that ends the last kept paragraph to the first of the closing tag.
+        first, last = reading.tokens.bounds.searchsorted([start, reading.thinking.blocks[-1][1]], "right") - 1
+        roles = reading.token_zones
+        roles[first : last + 1] = CLOSING
+        return shorter, roles
 
     def _prompt(self, trace: Trace) -> str:
         if trace.prompt and trace.prompt.startswith(self._added):  # already in this model's template

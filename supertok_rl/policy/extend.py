@@ -11,6 +11,7 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import ExtendConfig
 from supertok_rl.errors import InputError
+from supertok_rl.policy.costs import Costs, measure_costs
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
 from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
@@ -24,7 +25,8 @@ from supertok_rl.policy.model import (
     save_model,
     untie,
 )
-from supertok_rl.policy.output_rows import continuation_rates, fit_output_rows, observe
+from supertok_rl.policy.origin import are_own, usual_author
+from supertok_rl.policy.output_rows import Head, observe
 from supertok_rl.policy.support import check_extendable, check_weights
 from supertok_rl.progress import say, timed, track
 from supertok_rl.runs.atomic import PathLike, write_json
@@ -35,7 +37,7 @@ from supertok_rl.vocab.table import Supertokens
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
 # On a CPU: for each supertoken, and for the square root of their number. More is better, so a GPU takes a multiple.
-_CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 10, 3000, 4
+_CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 5, 2400, 4
 _MOST_HEAD_TOKENS = 400_000
 _WINDOW = 512  # response tokens of one trace for the output rows: its start, middle, close and answer
 
@@ -48,7 +50,10 @@ def extend(
     config: ConfigLike = None,
     overwrite: bool = False,
 ) -> Path:
-    """Write to `out` a Hugging Face folder in which supertoken `i` has id `len(tokenizer) + i`."""
+    """Write to `out` a Hugging Face folder with the supertokens that are worth their cost to this model.
+
+    The folder holds their table, in which supertoken `i` has id `len(tokenizer) + i`.
+    """
     config, source = as_config(config), str(model)
     tokenizer = load_tokenizer(source, config.chat)
     if tokenizer.supertokens is not None:
@@ -69,10 +74,14 @@ def extend(
         # bfloat16 would round the older rows of a model that is stored more finely.
         network = load_model(source, gpu_has_bf16() and dtype == torch.bfloat16, spread=True)
         check_weights(network)
-        add_mean_rows(network, table)
-        record = {"model": source, "supertokens": len(table), "settings": asdict(config.extend), "traces": maker.counts}
+        author = usual_author(maker.authors)
         if config.extend.init == "distill":
-            record |= _distill(network, table, examples, config)
+            table, findings = _distill(network, table, examples, author, config)
+        else:
+            add_mean_rows(network, table)
+            findings = {}
+        record = {"model": source, "supertokens": len(table), "settings": asdict(config.extend)}
+        record |= {"traces": maker.counts, "author": author} | findings
         save_model(network.to(dtype), folder)
         write_tokenizer(folder, source, tokenizer, table)
         write_json(folder / EXTENDED_MODEL.marker, record)
@@ -86,9 +95,14 @@ def add_mean_rows(model: Model, table: Supertokens) -> None:
     untie(model)
     if needed > len(embedding.weight):  # a padded matrix may have the room, and must never shrink
         resize(model, needed)
-    for matrix in (model.get_input_embeddings().weight, *model.get_output_embeddings().parameters()):
+    for matrix in _matrices(model):
         means = [matrix[list(entry.ids)].float().mean(0) for entry in table]
         matrix[table.first_id : needed] = torch.stack(means).to(matrix.dtype)
+
+
+def _matrices(model: Model) -> list[torch.Tensor]:
+    """All that has a row for each token."""
+    return [model.get_input_embeddings().weight, *model.get_output_embeddings().parameters()]
 
 
 def budgets(settings: ExtendConfig, table_size: float) -> tuple[int, int]:
@@ -98,7 +112,10 @@ def budgets(settings: ExtendConfig, table_size: float) -> tuple[int, int]:
     return settings.contexts or _CONTEXTS * multiple, settings.head_tokens or head_tokens
 
 
-def _distill(model: Model, table: Supertokens, examples: Sequence[Example], config: Config) -> dict[str, Any]:
+def _distill(
+    model: Model, table: Supertokens, examples: Sequence[Example], author: str | None, config: Config
+) -> tuple[Supertokens, dict[str, Any]]:
+    """Give the model its rows. Returns the table that it now has, and what extend.json records."""
     settings = config.extend
     contexts, head_tokens = budgets(settings, len(table))
     snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed % 2**32))
@@ -108,15 +125,48 @@ def _distill(model: Model, table: Supertokens, examples: Sequence[Example], conf
     unseen = len(table) - int((steps >= table.first_id).sum())
     if unseen:
         say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
+    spare_rows = [matrix[table.first_id :].clone() for matrix in _matrices(model)]
+    add_mean_rows(model, table)
     with timed("input rows"):
         distill_input_rows(model, table, snippets, settings)
 
     excerpts, positions = [], 0
     for example in examples:
         if positions < head_tokens:
-            excerpts.append(example.abridged(_WINDOW, context_length(model.config)).merged(table))
+            excerpts.append(example.abridged(_WINDOW, context_length(model.config)))
             positions += excerpts[-1].response_length
     with timed("output rows"):
-        seen = observe(model, table, excerpts)
-        fit_output_rows(model, table, seen, continuation_rates(examples, table), settings.leak_weight)
-    return {"snippets": len(snippets), "unseen_supertokens": unseen, "head_tokens": len(seen.states)}
+        seen = observe(model, table.first_id, excerpts)
+        own = are_own(author, model.name_or_path, seen.surprise)
+        findings = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
+        # On another model's traces the costs would be those of a text that SFT has yet to teach.
+        if own and settings.max_cost is not None:
+            costs = measure_costs(model, table, excerpts, seen, settings.leak_weight)
+            kept = costs.worthwhile(settings.max_cost)
+            findings["costs"] = _listed(table, costs, kept)
+            table = _keep(model, table, kept, spare_rows)
+        head = Head(model, table, excerpts, seen, own)
+        head.write(head.fit(settings.leak_weight))
+    return table, {"snippets": len(snippets), "head_tokens": positions} | findings
+
+
+def _listed(table: Supertokens, costs: Costs, kept: np.ndarray) -> list[dict[str, Any]]:
+    if not kept.all():
+        share = costs.saved[kept].sum() / costs.saved.sum()
+        say(
+            f"{(~kept).sum():,} supertokens cost this model too much, and are dropped. {share:.0%} of the savings stay."
+        )
+    rows = zip(table, kept.tolist(), np.column_stack(costs).round(3).tolist(), strict=True)
+    return [{"text": one.text, "kept": stays, **dict(zip(Costs._fields, row, strict=True))} for one, stays, row in rows]
+
+
+def _keep(model: Model, table: Supertokens, kept: np.ndarray, spare_rows: list[torch.Tensor]) -> Supertokens:
+    """Leave the model as if it had been given the `kept` supertokens alone, with the input rows that they have."""
+    first_id, smaller = table.first_id, table.pruned((table.first_id + np.flatnonzero(~kept)).tolist())
+    input_rows = model.get_input_embeddings().weight[first_id + np.flatnonzero(kept)]
+    resize(model, first_id + len(spare_rows[0]))
+    for matrix, spare in zip(_matrices(model), spare_rows, strict=True):
+        matrix[first_id:] = spare
+    add_mean_rows(model, smaller)
+    model.get_input_embeddings().weight[first_id : first_id + len(smaller)] = input_rows
+    return smaller

@@ -21,7 +21,7 @@ _SNIPPETS_PER_STEP = 3
 _DEPTH = 0.8  # the share of the layers after which states are matched; the rest are not run
 
 
-def thinking_steps(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
+def _thinking_steps(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
     """The merged thinking of all the examples, end to end."""
     merged = (example.merged(table) for example in examples)
     return np.concatenate([example.ids[example.roles == THINKING] for example in merged])
@@ -35,7 +35,7 @@ def choose_snippets(
     It is a greedy cover. Each supertoken in turn gets a snippet around as many of its uses, drawn at random, as it
     still lacks, and a snippet counts for every supertoken that it holds.
     """
-    steps = thinking_steps(examples, table)
+    steps = _thinking_steps(examples, table)
     places = random.permutation(np.flatnonzero(steps >= table.first_id))
     places = places[np.argsort(steps[places], kind="stable")]
     counts = np.bincount(steps[places] - table.first_id, minlength=len(table))
@@ -69,8 +69,7 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
     optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))
     layers = decoder_layers(model)
     layer = layers[math.ceil(_DEPTH * len(layers)) - 1]
-    parts = torch.ones(table.first_id + len(table), dtype=torch.long)
-    parts[table.first_id :] = torch.tensor([len(entry.ids) for entry in table])
+    parts = torch.cat([torch.ones(table.first_id, dtype=torch.long), torch.from_numpy(table.lengths)])
 
     starts = range(0, len(snippets), _SNIPPETS_PER_STEP)
     averaged = starts[len(starts) * 2 // 3 :]  # the mean of the last third is less noisy than the last step

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from supertok_rl.policy.choices import NO_OPTION, Groups, follow_chances, leak_loss, options_of, shares_of
 from supertok_rl.policy.examples import ANSWER, Example
-from supertok_rl.policy.input_rows import thinking_steps
-from supertok_rl.policy.model import Model, finish_logits, rows_per_chunk
-from supertok_rl.policy.predictions import predict
+from supertok_rl.policy.model import Model, finish_logits
+from supertok_rl.policy.predictions import Predictions, by_token, entropy_of
+from supertok_rl.policy.teacher import step_starts
 from supertok_rl.progress import Progress
 from supertok_rl.vocab.table import Supertokens
 
@@ -23,101 +24,152 @@ _OFFSET_SPREAD = 1.0
 _OWN_SPREAD = 1.5
 _SHARED_SPREAD = 1.5
 _PART_SPREAD = 1.0
-_ITERATIONS = 30
+_ITERATIONS = 25
 
 
 class Observations(NamedTuple):
-    """All that the regression needs of the model, so the old rows' logits are computed once."""
+    """All that the regression needs of the model, a row for each base token, so that its whole head is run once."""
 
     states: Tensor
-    old_mass: Tensor  # the log of the summed exponentials of every logit but the new ones
-    targets: Tensor  # the supertoken that came, or a negative number
+    mass: Tensor  # the log of the summed exponentials of the base vocabulary's logits
+    log_probs: Tensor  # of the tokens that came
+    entropy: Tensor
     in_answer: Tensor
 
-
-def observe(model: Model, table: Supertokens, merged: Sequence[Example]) -> Observations:
-    chunks = []
-    for seen in predict(model, merged, "Reading traces for the output rows"):
-        seen.logits[:, table.first_id : table.first_id + len(table)] = -torch.inf
-        chunks.append((seen.states, seen.logits.logsumexp(1), seen.ids - table.first_id, seen.roles == ANSWER))
-    return Observations(*(torch.cat(column) for column in zip(*chunks, strict=True)))
+    @property
+    def surprise(self) -> float:
+        """About 1 on the model's own samples at temperature 1."""
+        return float(-self.log_probs.sum() / self.entropy.sum())
 
 
-def continuation_rates(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
-    """For each supertoken, the share of the steps that start with its first part that it takes."""
-    steps = thinking_steps(examples, table)
-    counts = np.bincount(steps, minlength=table.first_id + len(table))
-    firsts = [entry.ids[0] for entry in table]
-    uses = counts[table.first_id :] + 0.5
-    starts = counts[: table.first_id] + np.bincount(firsts, uses, table.first_id) + 5
-    return uses / starts[firsts]
+def observe(model: Model, base_size: int, examples: Sequence[Example]) -> Observations:
+    def columns(seen: Predictions) -> tuple[Tensor, ...]:
+        logits = seen.logits[:, :base_size]
+        mass, came = logits.logsumexp(1), logits.gather(1, seen.ids[:, None])[:, 0]
+        return seen.states, mass, came - mass, entropy_of(logits.softmax(1)), seen.roles == ANSWER
+
+    return Observations(*by_token(model, examples, "Reading traces for the output rows", columns))
 
 
-def fit_output_rows(
-    model: Model, table: Supertokens, seen: Observations, rates: np.ndarray, leak_weight: float
-) -> None:
-    """Set the new rows of the head to their most probable values, given what was `seen`.
+class Head:
+    """The model's head, shrunk to three kinds of column: first parts, the other old tokens as one, and supertokens.
 
-    A row is its first part's row plus an offset, which starts at the log of its continuation rate, a correction of its
-    own, one that all rows share, and a mix of its parts' rows. The loss is the next token's cross-entropy, in which the
-    old vocabulary is one fixed class, plus `leak_weight` times that class's surprisal in answers, plus normal priors.
-    L-BFGS minimises it, and the gradient is summed over chunks of positions.
+    On the model's `own` traces it is held to the base model, as in self-distillation. On others it learns the
+    fewest-token parse of the text.
     """
-    head = model.get_output_embeddings()
-    new = slice(table.first_id, table.first_id + len(table))
-    firsts = [entry.ids[0] for entry in table]
-    first_rows = head.weight[firsts].float()
-    bias = 0.0
-    if head.bias is not None:
-        bias = head.bias[new] = head.bias[firsts]
-    scale = float(finish_logits(model, torch.tensor(0.01))) / 0.01  # the priors are about the finished logits
-    whitening, constant = (part / scale for part in _geometry(seen.states))
-    offsets = torch.tensor(np.log(rates)).to(first_rows)[:, None]
 
-    # The logits of a phrase's own parts say most about it, so how much of each to add is fitted apart.
-    parts = head.weight[torch.tensor([(*entry.ids[:2], entry.ids[-1]) for entry in table])].float()
-    parts = _varying_part(parts, head.weight[: table.first_id], seen.states, constant * scale) / scale
+    def __init__(
+        self, model: Model, table: Supertokens, examples: Sequence[Example], seen: Observations, own: bool
+    ) -> None:
+        self.model, self.table, self.seen, self._own = model, table, seen, own
+        _, self._firsts, of_phrase = Groups.of(table, table.first_id, seen.states.device)
+        others = len(self._firsts)
+        columns = torch.arange(others + 1 + len(table), device=of_phrase.device)
+        self.groups = Groups(slice(others + 1, len(columns)), columns[:others], of_phrase)
+        column_of = torch.cat([columns[others].repeat(table.first_id), columns[self.groups.new]])
+        column_of[self._firsts] = self.groups.firsts
+        options = options_of(examples, table).to(columns.device)
+        self.options = torch.where(options == NO_OPTION, NO_OPTION, column_of[options])
+        self.chances = follow_chances(options, seen.log_probs)
+        self._shares = shares_of(self.chances) if own else _fewest_tokens(examples, table, options)
 
-    # Every unknown has a standard normal prior. The optimiser sees it in units of about its posterior's spread, since
-    # common rows are much stiffer than rare ones.
-    count, width = first_rows.shape
-    shown = torch.bincount(seen.targets[seen.targets >= 0], minlength=count)[:, None]
-    unit = (1 + shown / 2).rsqrt()
-    units = (1 + shown * _OWN_SPREAD**2 / width).rsqrt(), 0.2, unit, unit[:, None], 0.05
-    shapes = (count, width), (width,), (count, 1), (count, 3, 1), (3, 1)
-    unknowns = [first_rows.new_zeros(shape, requires_grad=True) for shape in shapes]
+    def chunks(self, part: slice) -> Sequence[Tensor]:
+        """The rows of `part` at which a step starts."""
+        rows = torch.arange(len(self._shares), device=self._shares.device)[part]
+        return rows[self._shares[part].any(1)].split(8192 if rows.is_cuda else 1024)
 
-    def rows_and_prior() -> tuple[Tensor, Tensor]:
-        values = [unknown * size for unknown, size in zip(unknowns, units, strict=True)]
-        own, shared, offset, mix, shared_mix = values
-        correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
-        mixed = (_PART_SPREAD * (mix + shared_mix / 4) * parts).sum(1)
-        rows = first_rows + correction + mixed + (offsets + _OFFSET_SPREAD * offset) * constant
-        return rows, torch.stack([value.square().sum() for value in values]).sum() / 2
+    def logits(self, rows: Tensor, chunk: Tensor) -> Tensor:
+        """With `rows` for the supertokens. The old columns are the base model's log-probabilities."""
+        head, states, mass = self.model.get_output_embeddings(), self.seen.states[chunk].float(), self.seen.mass[chunk]
+        bias = head.weight.new_zeros(len(self._firsts)) if head.bias is None else head.bias[self._firsts]
+        firsts = finish_logits(self.model, states @ head.weight[self._firsts].float().T + bias) - mass[:, None]
+        others = (1 - firsts.exp().sum(1, keepdim=True)).clamp(min=1e-7).log()
+        new = finish_logits(self.model, states @ rows.T + bias[self.groups.of_phrase]) - mass[:, None]
+        return torch.cat([firsts, others, new], 1)
 
-    optimizer = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+    def write(self, rows: Tensor) -> None:
+        head, new = self.model.get_output_embeddings(), slice(self.table.first_id, self.table.first_id + len(rows))
+        head.weight[new] = rows.to(head.weight.dtype)
+        if head.bias is not None:
+            head.bias[new] = head.bias[self._firsts[self.groups.of_phrase]]
 
-    progress = Progress("Fitting output rows", optimizer.defaults["max_eval"])
+    def fit(self, leak_weight: float, part: slice = slice(None)) -> Tensor:
+        """The most probable rows, given that `part` of the observations.
 
-    def loss_and_gradient() -> Tensor:
-        optimizer.zero_grad()
-        current, prior = rows_and_prior()
-        leaf, loss = current.detach().requires_grad_(), prior
-        for chunk in zip(*(column.split(rows_per_chunk(max(count, width))) for column in seen), strict=True):
-            states, old_mass, targets, in_answer = chunk
-            logits = finish_logits(model, states.float() @ leaf.T + bias) - old_mass[:, None]
-            surprise_of_old = torch.nn.functional.softplus(logits.logsumexp(1))
-            came = targets >= 0
-            part = (surprise_of_old * (1 + leak_weight * in_answer)).sum() - logits[came, targets[came]].sum()
-            part.backward()
-            loss = loss.detach() + part.detach()
-        (prior + (current * leaf.grad).sum()).backward()
-        progress.update()
-        return loss
+        A row is its first part's row plus an offset, which starts at the log of its continuation rate, a correction of
+        its own, one that all rows share, and a mix of its parts' rows. Each has a normal prior. L-BFGS minimises the
+        loss, whose gradient is summed over chunks of positions.
+        """
+        matrix, states = self.model.get_output_embeddings().weight, self.seen.states[part]
+        first_rows = matrix[self._firsts[self.groups.of_phrase]].float()
+        scale = float(finish_logits(self.model, torch.tensor(0.01))) / 0.01  # the priors are about the finished logits
+        whitening, constant = (one / scale for one in _geometry(states))
+        shown, rates = self._uses_and_rates(part)
 
-    with progress:
-        optimizer.step(loss_and_gradient)
-    head.weight[new] = rows_and_prior()[0].detach().to(head.weight.dtype)
+        # The logits of a phrase's own parts say most about it, so how much of each to add is fitted apart.
+        parts = matrix[torch.tensor([(*entry.ids[:2], entry.ids[-1]) for entry in self.table])].float()
+        parts = _varying_part(parts, matrix[: self.table.first_id], states, constant * scale) / scale
+
+        # Every unknown has a standard normal prior. The optimiser sees it in units of about its posterior's spread,
+        # since common rows are much stiffer than rare ones.
+        count, width = first_rows.shape
+        unit = (1 + shown / 2).rsqrt()
+        units = (1 + shown * _OWN_SPREAD**2 / width).rsqrt(), 0.2, unit, unit[:, None], 0.05
+        shapes = (count, width), (width,), (count, 1), (count, 3, 1), (3, 1)
+        unknowns = [first_rows.new_zeros(shape, requires_grad=True) for shape in shapes]
+
+        def rows_and_prior() -> tuple[Tensor, Tensor]:
+            values = [unknown * size for unknown, size in zip(unknowns, units, strict=True)]
+            own, shared, offset, mix, shared_mix = values
+            correction = (_OWN_SPREAD * own + _SHARED_SPREAD * shared) @ whitening
+            mixed = (_PART_SPREAD * (mix + shared_mix / 4) * parts).sum(1)
+            rows = first_rows + correction + mixed + (rates.log() + _OFFSET_SPREAD * offset) * constant
+            return rows, torch.stack([value.square().sum() for value in values]).sum() / 2
+
+        optimizer = torch.optim.LBFGS(unknowns, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe")
+        progress = Progress("Fitting output rows", optimizer.defaults["max_eval"])
+
+        def loss_and_gradient() -> Tensor:
+            optimizer.zero_grad()
+            current, prior = rows_and_prior()
+            leaf, total = current.detach().requires_grad_(), prior.detach()
+            for chunk in self.chunks(part):
+                loss = self._loss(leaf, chunk, leak_weight)
+                loss.backward()
+                total = total + loss.detach()
+            (prior + (current * leaf.grad).sum()).backward()
+            progress.update()
+            return total
+
+        with progress:
+            optimizer.step(loss_and_gradient)
+        return rows_and_prior()[0].detach()
+
+    def _loss(self, rows: Tensor, chunk: Tensor, leak_weight: float) -> Tensor:
+        logits, options, new = self.logits(rows, chunk), self.options[chunk], self.groups.new
+        if self._own:
+            wanted = logits[:, : new.start].detach().exp()
+        else:
+            wanted = nn.functional.one_hot(options[:, 0], new.start).float()
+        log_probs = logits.log_softmax(1)
+        leak = leak_loss(log_probs, new, self.seen.in_answer[chunk])
+        return self.groups.loss(log_probs, wanted, options, self._shares[chunk]) + leak_weight * leak
+
+    def _uses_and_rates(self, part: slice) -> tuple[Tensor, Tensor]:
+        """For each supertoken: the steps that it should take, and their share of those that start as it does."""
+        options, shares, groups = self.options[part], self._shares[part], self.groups
+        uses = shares.new_zeros(groups.new.stop).index_add(0, options.clamp(min=0).flatten(), shares.flatten())
+        starts = groups.by_first_part(uses[None])[0, groups.of_phrase]
+        return uses[groups.new, None], ((uses[groups.new] + 0.5) / (starts + 5))[:, None]
+
+
+def _fewest_tokens(examples: Sequence[Example], table: Supertokens, options: Tensor) -> Tensor:
+    """1 for the options that the fewest-token parse takes."""
+    merged = [example.merged(table) for example in examples]
+    starts = step_starts(merged, table)
+    taken = torch.zeros_like(options, dtype=torch.float32)
+    taken[starts, np.diff(starts, append=len(options)) - 1] = 1
+    return taken
 
 
 def _geometry(states: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,16 +2,16 @@
 
 import heapq
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from supertok_rl.config import Config, ConfigLike, as_config
+from supertok_rl.config.policy import SftConfig
 from supertok_rl.errors import InputError
 from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.decode_only import write_tokenizer
@@ -24,6 +24,7 @@ from supertok_rl.policy.model import (
     resize,
     save_model,
 )
+from supertok_rl.policy.origin import are_own, usual_author
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.support import check_architecture, check_weights
 from supertok_rl.policy.training import train, training_arguments
@@ -35,7 +36,14 @@ from supertok_rl.traces.loading import TraceSource
 from supertok_rl.traces.split import stable_hash
 from supertok_rl.vocab.sources import refuse_quantised
 from supertok_rl.vocab.table import Supertokens
-from supertok_rl.vocab.tokenizer import BaseTokenizer, load_tokenizer
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+_WHY = {
+    "distill": "These are the model's own traces, so SFT holds it to its frozen self. "
+    "To make it imitate them instead, set sft.objective=cross_entropy.",
+    "cross_entropy": "SFT imitates these traces, by cross-entropy. "
+    "If they are the model's own, that costs it entropy: set sft.objective=distill.",
+}
 
 
 def sft(
@@ -59,7 +67,8 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
     settings = load_settings(source)
     check_architecture(settings, len(tokenizer))
     limit = min(config.sft.max_length, context_length(settings))
-    examples, counts = _examples(traces, tokenizer, table, limit, config)
+    maker = ExampleMaker(tokenizer, config.moves, config.sft.cut)
+    examples = _examples(traces, maker, table, limit, config)
 
     def starting_model() -> Model:
         network = load_model(source, arguments.bf16)
@@ -71,13 +80,19 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
     network = starting_model()
     check_weights(network)
     layout = f"{arguments.world_size} {os.environ.get('ACCELERATE_USE_FSDP')} {arguments.bf16}"
-    checkpoints = Checkpoints(out.resolve(), source, network, examples, config, layout)
+    objective = _objective(usual_author(maker.authors), source, config.sft)
+    checkpoints = Checkpoints(out.resolve(), source, network, examples, config, layout, objective)
+    distils = checkpoints.objective == "distill"
+    teaching = replace(config.sft, mode=config.sft.mode or ("lora" if distils else "layers"))
     if arguments.should_save:
         checkpoints.mention_others()
-    student = Student(network, table, config.sft)
+        if config.sft.objective == "auto":
+            say(_WHY[checkpoints.objective])
+    student = Student(network, table, teaching, tokenizer.base_size if distils else None)
     trained: dict[str, Any] = {}
     record: dict[str, Any] = {"steps": 0}
-    if student.trained():
+    # A model that is its own teacher has no gradient but rounding noise, which Adam would scale up.
+    if student.trained() and not (distils and table is None and not maker.counts["cut"]):
         trained, record = train(student, examples, arguments, checkpoints)
     else:
         say("With no supertokens these settings leave nothing to train, so the control is the base model.")
@@ -85,13 +100,13 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
 
     if arguments.should_save:
         # The trained copy may be sharded or wrapped, so what it learnt goes into a fresh one.
-        student = Student(starting_model(), table, config.sft)
-        for name, parameter in student.trained().items():
-            parameter.data = trained[name]
+        student = Student(starting_model(), table, teaching)
+        for name, value in trained.items():
+            student.get_parameter(name).data = value
         save_model(student.merged().to(torch.bfloat16 if arguments.bf16 else torch.float32), folder)
         write_tokenizer(folder, source, tokenizer, table)
-        made_from = {"model": source, "settings": asdict(config.sft), "traces": counts}
-        write_json(folder / SFT_MODEL.marker, made_from | record)
+        made_from = {"model": source, "settings": asdict(teaching), "objective": checkpoints.objective}
+        write_json(folder / SFT_MODEL.marker, made_from | {"traces": maker.counts} | record)
         held.close()
         checkpoints.discard()
         say(f"Wrote {out} after {record['steps']:,} steps on {len(examples):,} traces.")
@@ -99,11 +114,16 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
     return out
 
 
+def _objective(author: str | None, model: str, settings: SftConfig) -> str:
+    if settings.objective != "auto":
+        return settings.objective
+    return "distill" if are_own(author, model) else "cross_entropy"
+
+
 def _examples(
-    traces: TraceSource, tokenizer: BaseTokenizer, table: Supertokens | None, limit: int, config: Config
-) -> tuple[list[Example], Counter[str]]:
+    traces: TraceSource, maker: ExampleMaker, table: Supertokens | None, limit: int, config: Config
+) -> list[Example]:
     """Chosen by their base ids, so that a run and its control get the same traces in the same order."""
-    maker = ExampleMaker(tokenizer, config.moves)
     counts = maker.counts
 
     def fitting(examples: Iterable[Example]) -> Iterator[Example]:
@@ -130,4 +150,4 @@ def _examples(
     examples = [example.merged(table) for example in chosen]
     counts["used"] = len(examples)
     counts["base_tokens"], counts["tokens"] = sum(map(len, chosen)), sum(map(len, examples))
-    return examples, counts
+    return examples

@@ -1,5 +1,6 @@
 """The model as SFT sees it: what trains in each mode, the loss, and the merge back into a plain model."""
 
+import os
 import re
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from supertok_rl.config.policy import SftConfig
+from supertok_rl.policy.choices import Groups, leak_loss
 from supertok_rl.policy.loss import chunked_sum
 from supertok_rl.policy.model import (
     Model,
@@ -18,33 +20,45 @@ from supertok_rl.policy.model import (
     typical_entry,
     untie,
 )
+from supertok_rl.policy.teacher import Teacher
 from supertok_rl.vocab.table import Supertokens
 
 IGNORED = -100  # the label of prompts and padding
-_LEARNING_RATES = {"lora": 2e-4, "layers": 5e-5, "full": 1e-5, "rows": 0.0}
+# As tried on a model of this width. Adam's step moves a layer's output in proportion to its width.
+_LEARNING_RATES, _TRIED_WIDTH = {"lora": 1e-3, "layers": 3e-4, "full": 1e-4, "rows": 0.0}, 576
 
 
 class Student(nn.Module):
     """Unless everything trains, the new rows learn as float32 shifts beside the frozen matrices.
 
-    The optimiser then holds no state for old rows, and cannot move them.
+    The optimiser then holds no state for old rows, and cannot move them. Given `base_size`, it gets a teacher to
+    distil from, and without it learns by cross-entropy.
     """
 
-    def __init__(self, model: Model, table: Supertokens | None, settings: SftConfig) -> None:
+    def __init__(
+        self, model: Model, table: Supertokens | None, settings: SftConfig, base_size: int | None = None
+    ) -> None:
         super().__init__()
-        self.model, self.settings = model, settings
+        self.model, self.table, self.settings = model, table, settings
         self.new = slice(0, 0) if table is None else slice(table.first_id, table.first_id + len(table))
         self._no_split_modules = sorted({type(layer).__name__ for layer in decoder_layers(model)})  # FSDP's units
         self.shifts = nn.ParameterDict()
         self._hooks: list[Any] = []
         if table is not None:
             untie(model)
+        self._unfreeze()
+        self.teacher = None
+        if base_size is not None:  # FSDP cannot give one weight to two of its units
+            self.teacher = Teacher(model, base_size, shares_weights=os.environ.get("ACCELERATE_USE_FSDP") != "true")
         if table is not None and settings.mode != "full":
             for name, matrix in self._matrices().items():
                 self.shifts[name] = torch.zeros_like(matrix[self.new], dtype=torch.float32)
             self._hooks.append(model.get_input_embeddings().register_forward_hook(self._shift_inputs))
         self._adapters: list[Any] = []  # a list, so that the model is not registered a second time
-        self._unfreeze()
+        if settings.mode == "lora":
+            self._adapters.append(_with_lora(model, settings))
+        for parameter in self.trained().values():  # an update is often below bf16's precision
+            parameter.data = parameter.data.float()
 
     def _matrices(self) -> dict[str, Tensor]:
         return {"input": self.model.get_input_embeddings().weight, "output": self.model.get_output_embeddings().weight}
@@ -61,27 +75,15 @@ class Student(nn.Module):
         elif settings.mode == "layers":
             layers[: settings.first_layers].requires_grad_(True)
             layers[max(0, len(layers) - settings.last_layers) :].requires_grad_(True)
-        elif settings.mode == "lora":
-            from peft import LoraConfig, get_peft_model
-
-            decoder = set(self.model.get_decoder().modules())
-            elsewhere = [name for name, module in self.model.named_modules() if name and module not in decoder]
-            lora = LoraConfig(
-                r=settings.lora_rank,
-                lora_alpha=settings.lora_alpha,
-                target_modules="all-linear",
-                exclude_modules="|".join(map(re.escape, elsewhere)),  # a list would also match by the ends of names
-            )
-            self._adapters.append(get_peft_model(self.model, lora))
-        for parameter in self.trained().values():  # an update is often below bf16's precision
-            parameter.data = parameter.data.float()
 
     def trained(self) -> dict[str, nn.Parameter]:
         return {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         settings, matrices = self.settings, self._matrices()
-        rate = _LEARNING_RATES[settings.mode] if settings.learning_rate is None else settings.learning_rate
+        rate = settings.learning_rate
+        if rate is None:
+            rate = _LEARNING_RATES[str(settings.mode)] * min(1, _TRIED_WIDTH / matrices["input"].shape[1])
         rest = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay},
@@ -93,12 +95,16 @@ class Student(nn.Module):
         ]
         return [group for group in groups if group["params"]]
 
-    def forward(self, input_ids: Tensor, labels: Tensor, in_answer: Tensor, usual_tokens: float) -> dict[str, Tensor]:
-        """`labels[b, t]` is the token after `input_ids[b, t]`.
+    def forward(
+        self, input_ids: Tensor, labels: Tensor, in_answer: Tensor, usual_tokens: float, spelled: Any = None
+    ) -> dict[str, Tensor]:
+        """`labels[b, t]` is the token after `input_ids[b, t]`, and `spelled` is from `teacher_inputs`.
 
         The sum is divided by a batch's usual count of tokens. Its own count would make a token of a short trace weigh
         more, and the policy would learn to skip its checks.
         """
+        if self.teacher is not None:
+            lesson, groups = self.teacher(**spelled), Groups.of(self.table, self.teacher.base_size, labels.device)
         scored = labels != IGNORED
         states, labels, in_answer = final_states(self.model, input_ids)[scored], labels[scored], in_answer[scored]
         head = self.model.get_output_embeddings()
@@ -108,10 +114,13 @@ class Student(nn.Module):
             if self.shifts:
                 logits[:, self.new] += nn.functional.linear(states, rest[-1]).to(logits.dtype)
             log_probs = finish_logits(self.model, logits).log_softmax(1)
-            loss = nn.functional.nll_loss(log_probs, labels[chunk], reduction="sum")
+            if self.teacher is None:
+                loss = nn.functional.nll_loss(log_probs, labels[chunk], reduction="sum")
+            else:
+                wanted = self.teacher.probabilities(lesson, chunk)
+                loss = groups.loss(log_probs, wanted, lesson.options[chunk], lesson.shares[chunk])
             if self.new.stop and self.settings.leak_weight and in_answer[chunk].any():
-                leaked = log_probs[:, self.new][in_answer[chunk]].exp().sum(1).clamp(max=1 - 1e-6)
-                loss = loss - self.settings.leak_weight * torch.log1p(-leaked).sum()
+                loss = loss + self.settings.leak_weight * leak_loss(log_probs, self.new, in_answer[chunk])
             return loss
 
         weights = [head.weight, head.bias, self.shifts.get("output")]
@@ -127,3 +136,17 @@ class Student(nn.Module):
             matrix = self._matrices()[name]
             matrix[self.new] = (matrix[self.new].float() + shift).to(matrix.dtype)
         return self._adapters[0].merge_and_unload() if self._adapters else self.model
+
+
+def _with_lora(model: Model, settings: SftConfig) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    decoder = set(model.get_decoder().modules())
+    elsewhere = [name for name, module in model.named_modules() if name and module not in decoder]
+    lora = LoraConfig(
+        r=settings.lora_rank,
+        lora_alpha=settings.lora_alpha,
+        target_modules="all-linear",
+        exclude_modules="|".join(map(re.escape, elsewhere)),  # a list would also match by the ends of names
+    )
+    return get_peft_model(model, lora)

@@ -21,6 +21,7 @@ from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.examples import ANSWER, PROMPT, Example, padded
 from supertok_rl.policy.model import gpu_has_bf16, writing_weights
 from supertok_rl.policy.student import IGNORED, Student
+from supertok_rl.policy.teacher import teacher_inputs
 from supertok_rl.progress import Progress, say
 
 _LONG_TRACE = 4096
@@ -78,7 +79,7 @@ def train(
         student.model.gradient_checkpointing_enable({"use_reentrant": False})
     arguments.output_dir = str(checkpoints.path)
     usual_tokens = arguments.train_batch_size * fmean(example.response_length for example in examples)
-    collate = partial(_collate, usual_tokens=usual_tokens)
+    collate = partial(_collate, student=student, usual_tokens=usual_tokens)
     trainer = _Trainer(student, arguments, collate, examples)
     trainer.remove_callback(PrinterCallback)  # it writes to stdout
     watcher = _Watcher(checkpoints, trainer.accelerator)
@@ -101,11 +102,12 @@ def train(
     return trained, progress | {"resumed_from": resumed and resumed.name, "losses": losses}
 
 
-def _collate(examples: Sequence[Example], usual_tokens: float) -> dict[str, Any]:
+def _collate(examples: Sequence[Example], student: Student, usual_tokens: float) -> dict[str, Any]:
     ids = padded([example.ids for example in examples], 0)
     roles = padded([example.roles for example in examples], PROMPT)[:, 1:]
     labels = ids[:, 1:].masked_fill(roles == PROMPT, IGNORED)
-    return {"input_ids": ids[:, :-1], "labels": labels, "in_answer": roles == ANSWER, "usual_tokens": usual_tokens}
+    batch = {"input_ids": ids[:, :-1], "labels": labels, "in_answer": roles == ANSWER, "usual_tokens": usual_tokens}
+    return batch if student.teacher is None else batch | {"spelled": teacher_inputs(examples, student.table)}
 
 
 def _diverged(step: int) -> ConfigError:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from supertok_rl.config.moves import CATEGORIES, REFLECTIVE
+from supertok_rl.config.moves import REOPENING
 from supertok_rl.config.reward import RewardConfig
 from supertok_rl.moves.reading import Reading
 from supertok_rl.moves.rounds import RECOVERY, Round
@@ -33,8 +33,6 @@ MOST_MARK = 10.0
 # Spread thinly: were a right rollout's tokens to fall under a wrong one's, garbling them would pay.
 _MOST_SPREAD, _MOST_TIMES_SHAPING = 1.0, 3.0
 _SIGN_OFF_WORDS = 12
-_IS_REFLECTIVE = np.isin(CATEGORIES, REFLECTIVE)
-_IS_REOPENING = _IS_REFLECTIVE & (np.array(CATEGORIES) != "verification")  # "Final Answer" is a verification
 
 
 class Marks(NamedTuple):
@@ -108,7 +106,7 @@ class _Faults:
         return _Faults(given.marks[own], given.blame[own], given.spared[own])
 
     def blame_waste(self, reading: Reading, opening: float, closing: float) -> None:
-        waste, cues = Waste.of(reading), _cue_starts(reading)
+        waste, cues = Waste.of(reading), reading.cue_starts()
         needless = [(one, 1.0) for one in waste.first_check] + [(one, 2 + one.weight) for one in waste.cycles]
         for one, weight in needless:
             self.blame[_tokens(reading, one.start, one.end)] = weight
@@ -121,15 +119,9 @@ class _Faults:
     def spare_recoveries(self, reading: Reading, opening: float) -> None:
         for one in reading.rounds:
             if one.kind == RECOVERY:
-                tokens, first = _tokens(reading, one.start, one.end), _opening(reading, one, _cue_starts(reading))
+                tokens, first = _tokens(reading, one.start, one.end), _opening(reading, one, reading.cue_starts())
                 self.marks[tokens], self.blame[tokens], self.spared[tokens] = self.marks[tokens].clip(0), 0, True
                 self.marks[first], self.blame[first], self.spared[first] = opening, 0, True
-
-
-def _cue_starts(reading: Reading, wanted: NDArray[np.bool_] = _IS_REFLECTIVE) -> NDArray[np.int32]:
-    """The byte offsets of the cues of the thinking, in the wanted categories."""
-    moves = reading.thinking_moves
-    return reading.words["start"][moves["first"][wanted[moves["category"]]]]
 
 
 def _tokens(reading: Reading, start: int, end: int) -> slice:
@@ -159,5 +151,5 @@ def _closing(reading: Reading) -> list[slice]:
     first, end = reading.block_words[-1]
     last_words = reading.words[max(first + 1, end - _SIGN_OFF_WORDS) : end]
     paragraphs = last_words["start"][last_words["gap"] == PARAGRAPH].tolist()
-    sign_off = [start for start in paragraphs[-1:] if not (_cue_starts(reading, _IS_REOPENING) >= start).any()]
+    sign_off = [start for start in paragraphs[-1:] if not (reading.cue_starts(REOPENING) >= start).any()]
     return [_choice_at(reading, offset) for offset in (*sign_off, reading.thinking.blocks[-1][1])]

@@ -1,4 +1,4 @@
-"""The keys under which 0.1.0 kept unfinished work, so that it still resumes. Nothing here may change."""
+"""The keys under which 0.1.0 kept unfinished work, so that it still resumes. No key may change."""
 
 import zlib
 from collections.abc import Iterable
@@ -9,7 +9,8 @@ from typing import Any
 import orjson
 
 from supertok_rl.config import Config
-from supertok_rl.config.removed import REMOVED
+from supertok_rl.config.policy import SftConfig
+from supertok_rl.config.removed import FORMER_DEFAULTS, REMOVED
 
 _GENERATE = "max_tokens temperature top_p top_k early_stop bf16"
 _STOPPING = """mode threshold window template_share doubt_weight min_words false_stop chunk_tokens close_at_budget
@@ -37,7 +38,13 @@ def journal_key(model: str, revision: str | None, config: Config) -> str:
 def checkpoints_key(model: Any, examples: Iterable[Any], config: Config, layout: str) -> str:
     import torch
 
-    hasher = blake2b(orjson.dumps([_section(config, "sft", _SFT), config.seed, layout]), digest_size=8)
+    if config.sft.objective == "distill":
+        return ""
+    settings, defaults = _section(config, "sft", _SFT), SftConfig()
+    for name in ("mode", "rows_learning_rate"):
+        if settings[name] == getattr(defaults, name):
+            settings[name] = FORMER_DEFAULTS[f"sft.{name}"]
+    hasher = blake2b(orjson.dumps([settings, config.seed, layout]), digest_size=8)
     hasher.update(model.config.to_json_string().encode())
     for example in examples:
         hasher.update(example.ids.tobytes() + example.roles.tobytes())

@@ -97,3 +97,18 @@ def shortest_parse(trie: Trie, ids: np.ndarray, whole_runs: bool = True) -> tupl
         starts[step], phrases[step] = start, step_phrase[start]
         start = step_end[start]
     return starts, phrases
+
+
+@njit(cache=True, nogil=True)
+def fitting_phrases(trie: Trie, ids: np.ndarray, longest: int) -> np.ndarray:
+    """`[start, n]` is the phrase that spells `ids[start : start + n + 1]`, or NO_PHRASE."""
+    first_node, edge_keys, edge_nodes, phrase_at = trie
+    found = np.full((len(ids), longest), NO_PHRASE, np.int32)
+    for start in range(len(ids)):
+        node = first_node[ids[start]] if 0 <= ids[start] < len(first_node) else 0
+        for later in range(1, min(longest, len(ids) - start)):
+            if node == 0 or ids[start + later] < 0:
+                break
+            node = edge_nodes[_slot_of(edge_keys, (node << 32) | ids[start + later])]
+            found[start, later] = phrase_at[node]
+    return found

@@ -177,6 +177,17 @@ class Supertokens:
 
         return shortest_parse(self._trie, np.require(ids, np.int32, ["C", "W"]))
 
+    def fitting(self, ids: Ids) -> np.ndarray:
+        """Every phrase of every parse: `[start, n]` is the entry that spells `ids[start : start + n + 1]`, or -1."""
+        from supertok_rl.vocab.parse import fitting_phrases
+
+        return fitting_phrases(self._trie, np.require(ids, np.int32, ["C", "W"]), int(self.lengths.max(initial=1)))
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Of each entry, in base ids."""
+        return np.array([len(entry.ids) for entry in self], np.int64)
+
     @cached_property
     def _trie(self) -> "Trie":
         from supertok_rl.vocab.parse import build_trie  # numba takes longer to import than a table to load

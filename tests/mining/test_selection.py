@@ -104,16 +104,24 @@ def test_phrases_are_whole_text_from_the_thinking(mined, prose, family, tmp_path
     assert max(len(entry.ids) for entry in table) <= 6
 
 
-def test_digits_can_be_kept_out_of_all_but_the_papers_rule(mined, prose):
+def test_digits_are_kept_out_of_all_but_the_papers_rule_unless_asked_for(mined, prose):
     def has_digits(**settings):
         return any(re.search(r"\d", text) for text in texts_of(mined(prose, bits_budget=None, **settings)[0]))
 
     assert has_digits(digits=True)
-    assert not has_digits(digits=False)
-    assert has_digits(size=None)
+    assert not has_digits(size=None)
     assert not has_digits(size=200)
     assert has_digits(size=200, digits=True)
-    assert has_digits(digits=False, rule="paper")
+    assert has_digits(rule="paper")
+
+
+@pytest.mark.parametrize("digits", [False, True])
+def test_no_phrase_commits_to_a_result(mined, prose, digits):
+    said = " So x^2 = 2, and the answer is B, or \\boxed{7}."
+    traces = [replace(trace, response=trace.response.replace("again.", f"again.{said}")) for trace in prose]
+    texts = texts_of(mined(traces, bits_budget=None, digits=digits)[0])
+    assert not [text for text in texts if re.search(r"= 2|answer is B|boxed\{7", text)]
+    assert any("^2" in text for text in texts) == digits
 
 
 def test_stored_ids_give_the_table_that_text_gives(mined, prose, prose_tokenizer):
@@ -217,7 +225,7 @@ def test_counts_and_summary_match_a_recount(mined, prose, prose_tokenizer):
 
 
 def test_real_logprobs_beat_the_paper_on_both_axes(mined, shared_data, smollm):
-    for size, least in ((None, 1.4), (250, 0.85)):
+    for size, least in ((None, 1.05), (250, 0.85)):
         savings = mined(shared_data / "logprobs", smollm, size=size)[1]["held_out"]["savings"]
         ours, paper = savings["entropy"], savings["paper"]
         assert ours["removed"] >= least * paper["removed"]

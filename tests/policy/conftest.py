@@ -42,4 +42,5 @@ def fluent(bases, thoughts, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def distilled(fluent, phrases, thoughts, tmp_path_factory):
-    return extend(thoughts, fluent, phrases, tmp_path_factory.mktemp("distilled"), {"extend": {"contexts": 60}})
+    settings = {"extend": {"contexts": 60, "max_cost": None}}
+    return extend(thoughts, fluent, phrases, tmp_path_factory.mktemp("distilled"), settings)

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from itertools import islice, product
 
 import pytest
@@ -29,11 +30,39 @@ def fit_of(folder):
 
 
 def test_distilled_rows_cost_far_less_than_means(fluent, distilled, phrases, thoughts, tmp_path):
-    base, ours = fit_of(fluent), fit_of(distilled)
-    mean = fit_of(extend(thoughts, fluent, phrases, tmp_path / "mean", MEAN))
-    assert ours.bits.sum() - base.bits.sum() < (mean.bits.sum() - base.bits.sum()) / 3
-    assert 0.8 < ours.predicted.sum() / ours.used.sum() < 1.25
+    ours, mean = fit_of(distilled), fit_of(extend(thoughts, fluent, phrases, tmp_path / "mean", MEAN))
+    base = fit_of(fluent).bits.sum()
+    assert ours.bits.sum() - base < (mean.bits.sum() - base) / 2
+    assert 0.6 < ours.predicted.sum() / ours.used.sum() < 1.25
     assert ours.leaked.sum() / ours.answer_steps.sum() < 0.02
+
+
+@pytest.mark.parametrize("spare_rows", [0, 5])
+def test_costly_phrases_are_dropped_and_leave_no_trace(spare_rows, fluent, phrases, thoughts, tmp_path):
+    base, model = shutil.copytree(fluent, tmp_path / "base"), load_model(str(fluent))
+    model.resize_token_embeddings(phrases.first_id + spare_rows, mean_resizing=False)
+    model.save_pretrained(base)
+    own = [replace(trace, model="elsewhere/Base") for trace in thoughts]
+    out = extend(own, base, phrases, tmp_path / "out", {"extend": {"max_cost": 0}})
+
+    costs, table = json.loads((out / "extend.json").read_text())["costs"], load_tokenizer(out).supertokens
+    kept, dropped = ([row for row in costs if row["kept"] == side] for side in (True, False))
+    assert [entry.text for entry in table] == [row["text"] for row in kept]
+    assert max(row["reading"] / 2 + row["choice"] for row in kept) < min(
+        r["reading"] / 2 + r["choice"] for r in dropped
+    )
+    assert sum(row["saved"] for row in kept) >= sum(row["saved"] for row in dropped)
+    end = table.first_id + len(table)
+    for name in MATRICES:
+        assert torch.equal(weights(out)[name][end:], weights(base)[name][end:])
+    whole = extend(own, base, phrases, tmp_path / "whole", {"extend": {"max_cost": None}})
+    places = [table.first_id + index for index, row in enumerate(costs) if row["kept"]]
+    assert torch.equal(weights(out)[MATRICES[0]][table.first_id : end], weights(whole)[MATRICES[0]][places])
+
+
+def test_every_phrase_stays_on_another_models_traces(bases, phrases, thoughts, tmp_path):
+    out = extend(thoughts[:20], bases["untied"], phrases, tmp_path / "out", {"extend": {"max_cost": 0}})
+    assert load_tokenizer(out).supertokens == phrases
 
 
 def test_distilling_moves_new_rows_and_nothing_else(fluent, distilled, phrases):

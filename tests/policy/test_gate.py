@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from supertok_rl.errors import InputError
 from supertok_rl.pipeline.gate import Estimate, estimate, gate, judge
 from supertok_rl.policy.extend import extend
 from supertok_rl.policy.measures import count_steps
+from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
 from supertok_rl.traces.record import Problem, Trace
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -17,7 +19,7 @@ SAMPLING = {"gate": {"max_tokens": 150}}
 
 @pytest.fixture(scope="module")
 def taught(distilled, thoughts, tmp_path_factory):
-    settings = {"mode": "full", "steps": 100, "batch_size": 8, "learning_rate": 5e-3}
+    settings = {"mode": "full", "steps": 100, "batch_size": 8, "learning_rate": 2e-3}
     return sft(thoughts, distilled, tmp_path_factory.mktemp("taught"), {"sft": settings})
 
 
@@ -29,16 +31,26 @@ def test_a_taught_policy_passes_with_every_measure(taught, fluent, thoughts, tmp
     assert written["passed"]
     assert written["sampled_savings"] == pytest.approx(written["parse_savings"], abs=0.04)
     assert written["sampled_savings"] > 0.05
+    assert 0 < written["distance"] < 0.1
+    assert written["entropy_ratio"] == pytest.approx(1, abs=0.1)
     assert written["accuracy"] > 0.5
     assert written["accuracy_change"] == pytest.approx(written["accuracy"] - written["control_accuracy"])
     assert written["sampled_leak"] < 0.02
     assert len((tmp_path / "gate-samples.jsonl").read_text().splitlines()) == 16
 
 
+@pytest.mark.parametrize(("scale", "limit"), [(1.3, "gate.min_entropy"), (0.5, "gate.max_distance")])
+def test_a_sharpened_or_blurred_policy_fails(scale, limit, taught, fluent, thoughts, tmp_path):
+    damaged, model = shutil.copytree(taught, tmp_path / "damaged"), load_model(str(taught))
+    model.lm_head.weight *= scale
+    model.save_pretrained(damaged)
+    assert limit in gate(damaged, fluent, thoughts, None, tmp_path / "gate.json", SAMPLING).failures[0]
+
+
 def test_a_garbled_policy_fails_without_problems(fluent, phrases, thoughts, tmp_path):
     garbled = extend(thoughts, fluent, phrases, tmp_path / "mean", {"extend": {"init": "mean"}})
     result = gate(garbled, fluent, thoughts, None, tmp_path / "gate.json", SAMPLING)
-    assert "gate.max_excess" in result.failures[0]
+    assert "gate.min_savings" in result.failures[0]
     assert "sampled_savings" in result.measures
     assert "accuracy" not in result.measures
 
@@ -54,7 +66,7 @@ def test_nothing_held_out_is_said_and_a_base_model_is_refused(taught, fluent, th
     ("name", "bad"),
     [
         *(("excess_bits", 0.2), ("rate_ratio", 0.5), ("rate_ratio", 2.0), ("leak", 0.1), ("sampled_leak", 0.1)),
-        *(("sampled_savings", 0.05), ("accuracy_change", -0.2)),
+        *(("distance", 0.3), ("entropy_ratio", 0.7), ("sampled_savings", 0.05), ("accuracy_change", -0.2)),
     ],
 )
 def test_each_check_fails_past_its_limit_and_only_warns_within_noise(name, bad):
@@ -62,6 +74,11 @@ def test_each_check_fails_past_its_limit_and_only_warns_within_noise(name, bad):
     for error, failures, warnings in ((0.001, 1, 0), (0.5, 0, 1), (None, 0, 1)):
         result = judge(sound | {name: Estimate(bad, error, 50)}, GateConfig())
         assert (len(result.failures), len(result.warnings)) == (failures, warnings)
+
+
+def test_a_distilled_policy_is_not_judged_on_the_fewest_token_parse():
+    measures = {"excess_bits": Estimate(0.6, 0.001, 50), "rate_ratio": Estimate(0.6, 0.001, 50)}
+    assert judge(measures, GateConfig(), imitates=False).passed
 
 
 def test_noise_alone_seldom_fails_accuracy_while_damage_does():

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 RUNS = [(kind, mode) for kind in ("tied", "untied") for mode in MODES]
 LAYOUTS = ("ddp", "fsdp")
 CONTROL = {"control": True, "mode": "full"}
+DISTILL = {"objective": "distill"}
 
 
 def settings(**changes):
@@ -37,6 +38,9 @@ def launched(bases, extended, thoughts, miniature, repo, tmp_path_factory):
     for layout in LAYOUTS:
         jobs += [{"fsdp": str(repo / "recipes" / "accelerate_fsdp.yaml")}] * (layout == "fsdp")
         jobs += [job(extended[kind], f"{layout}-{kind}-{mode}", mode=mode) for kind, mode in RUNS]
+        jobs += [job(extended["tied"], f"{layout}-distill-{mode}", mode=mode, **DISTILL) for mode in MODES]
+        jobs += [job(extended["tied"], f"{layout}-distill-resumed", save_steps=3, **DISTILL)] * 2
+        jobs += [job(extended["tied"], f"{layout}-distill-bf16", bf16=True, gradient_checkpointing=True, **DISTILL)]
         jobs += [job(bases["tied"], f"{layout}-control", **CONTROL)]
         jobs += [job(extended["tied"], f"{layout}-resumed", save_steps=3, gradient_checkpointing=True)] * 2
         jobs += [job(extended["tied"], f"{layout}-bf16", bf16=True)]
@@ -50,15 +54,16 @@ def launched(bases, extended, thoughts, miniature, repo, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("kind", "mode"), RUNS)
+@pytest.mark.parametrize(("kind", "mode"), [*RUNS, *(("distill", mode) for mode in MODES)])
 def test_two_processes_train_the_model_that_one_does(kind, mode, launched, extended, phrases, tmp_path):
-    alone = sft(launched / "t.jsonl", extended[kind], tmp_path / "out", settings(mode=mode, batch_size=8))
+    start, objective = (extended["tied"], DISTILL) if kind == "distill" else (extended[kind], {})
+    alone = sft(launched / "t.jsonl", start, tmp_path / "out", settings(mode=mode, batch_size=8, **objective))
     ids = [5, phrases.first_id, 7]
     for layout in LAYOUTS:
         out = launched / f"{layout}-{kind}-{mode}"
-        old, new = logits(extended[kind], ids), logits(alone, ids)
+        old, new = logits(start, ids), logits(alone, ids)
         assert (logits(out, ids) - new).norm() < 0.01 * (new - old).norm()
-        assert_only_intended_moved(extended[kind], out, mode, phrases.first_id)
+        assert_only_intended_moved(start, out, mode, phrases.first_id)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -69,6 +74,14 @@ def test_a_tied_control_bf16_and_resuming(layout, launched, bases, tmp_path):
     assert torch.allclose(logits(launched / f"{layout}-bf16", [5, 6]), unbroken, atol=0.02)
     assert json.loads((launched / f"{layout}-resumed" / "sft.json").read_text())["resumed_from"] == "checkpoint-3"
     assert torch.allclose(logits(launched / f"{layout}-resumed", [5, 6]), unbroken, atol=1e-6)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_distilling_in_bf16_and_resuming(layout, launched):
+    unbroken = logits(launched / f"{layout}-distill-lora", [5, 6])
+    assert torch.allclose(logits(launched / f"{layout}-distill-bf16", [5, 6]), unbroken, atol=0.02)
+    assert json.loads((launched / f"{layout}-distill-resumed" / "sft.json").read_text())["resumed_from"]
+    assert torch.allclose(logits(launched / f"{layout}-distill-resumed", [5, 6]), unbroken, atol=1e-6)
 
 
 def test_a_multimodal_model_trains_alike_replicated_and_sharded(launched, miniature):

@@ -17,7 +17,7 @@ _RULES = {"entropy": ("By surprisal", BLUE, "line"), "paper": ("The paper's rule
 _VISIBLE = {code: 0x2400 + code for code in range(32)} | {ord("\n"): ord("↵"), ord("\t"): ord("⇥")}
 
 
-def supertokens_section(table: Supertokens, folder: Path | None) -> Section:
+def supertokens_section(table: Supertokens, folder: Path | None, kept: int | None = None) -> Section:
     ranked = sorted(table, key=lambda entry: -entry.saved)
     content: dict[str, Any] = {
         "phrases": [(entry.text.translate(_VISIBLE), entry) for entry in ranked],
@@ -34,6 +34,8 @@ def supertokens_section(table: Supertokens, folder: Path | None) -> Section:
             raise InputError(
                 f"{folder / SUMMARY_FILE} is not a summary of this version ({error!r}). Mine again, or remove it."
             ) from None
+    if kept is not None and kept < len(table):
+        answer += f" The policy has the {kept:,} that were worth their cost to it; extended/extend.json lists them."
     return Section("supertokens", "Supertokens", "What do supertokens save?", answer, content)
 
 

@@ -12,7 +12,7 @@ import orjson
 from omegaconf import DictConfig, OmegaConf
 
 from supertok_rl.config import Config
-from supertok_rl.config.removed import drop_former_default
+from supertok_rl.config.removed import drop_former_defaults
 from supertok_rl.config.setting import Result
 from supertok_rl.errors import InputError
 from supertok_rl.hosts.verl.settings import flat, get, has_own_function, our_settings, put
@@ -86,7 +86,7 @@ class TrainFolder:
             recipe = OmegaConf.create()
             for key, value in record["settings"].items():
                 put(recipe, key, value)
-            drop_former_default(recipe.get("supertok", {}))
+            drop_former_defaults(recipe.get("supertok", {}))
             record["settings"] = training_settings(recipe, our_settings(recipe))
         return record
 

@@ -23,6 +23,7 @@ def build_testbed(out: Path, steps: int, seed: int, task: ModuleType = cafe) -> 
     splits, random = task.problems(), Random(seed)
     traces = [task.scripted_trace(random.choice(splits["train"]), random) for _ in range(steps * _BATCH_SIZE)]
     training = SftConfig(
+        objective="cross_entropy",
         mode="full",
         control=True,
         held_out=0,

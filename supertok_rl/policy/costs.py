@@ -1,0 +1,98 @@
+"""What each supertoken costs one model, in nats: to choose it a step early, and to read it from one row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from supertok_rl.policy.examples import PROMPT, Example
+from supertok_rl.policy.model import Model, finish_logits
+from supertok_rl.policy.output_rows import Head, Observations
+from supertok_rl.policy.predictions import Predictions, by_token
+from supertok_rl.policy.teacher import step_starts
+from supertok_rl.vocab.table import Supertokens
+
+_READING_LEFT = 0.5  # SFT takes away about half of the reading cost, and little of the other
+_PRIOR_USES = 3  # a phrase that was hardly seen is taken to cost what the others do
+_LEAST_SAVINGS = 0.5
+
+
+class Costs(NamedTuple):
+    """By supertoken. The costs are for each step that it saves."""
+
+    reading: np.ndarray
+    choice: np.ndarray
+    saved: np.ndarray  # steps, in the sample
+
+    def worthwhile(self, most: float) -> np.ndarray:
+        """Those that cost at most `most`, or else the cheapest that give half of the savings."""
+        total = _READING_LEFT * self.reading + self.choice
+        order = np.argsort(total, kind="stable")
+        enough = np.searchsorted(np.cumsum(self.saved[order]), _LEAST_SAVINGS * self.saved.sum())
+        return total <= max(most, total[order[enough]])
+
+
+def measure_costs(
+    model: Model, table: Supertokens, examples: Sequence[Example], seen: Observations, leak_weight: float
+) -> Costs:
+    """The model has its input rows, and `seen` is what it made of the examples in base ids."""
+    saving = table.lengths - 1
+    head, half = Head(model, table, examples, seen, own=True), len(seen.states) // 2
+    # Each half is judged by rows that were fitted on the other, since a rare phrase's row learns its few uses by heart.
+    halves = slice(0, half), slice(half, len(seen.states))
+    judged = [_choice(head, head.fit(leak_weight, one), other) for one, other in (halves, halves[::-1])]
+    choice, chosen = np.sum(judged, 0)
+    reading, uses = _reading(model, table, examples, seen.states)
+    return Costs(_per_use(reading, uses) / saving, _per_use(choice, chosen) / saving, chosen * saving)
+
+
+def _per_use(cost: np.ndarray, uses: np.ndarray) -> np.ndarray:
+    usual = cost.sum() / max(uses.sum(), 1)
+    return (cost + _PRIOR_USES * usual) / (uses + _PRIOR_USES)
+
+
+@torch.no_grad()
+def _choice(head: Head, rows: Tensor, part: slice) -> np.ndarray:
+    """Each phrase's summed cost, and how often it is rightly chosen.
+
+    Where its first part comes, the policy takes the phrase with some `share`, and else goes on as the base model does.
+    The cost is the divergence that this leaves in whether the rest follows.
+    """
+    groups, sums = head.groups, rows.new_zeros(2, len(rows))
+    for chunk in head.chunks(part):
+        odds, options = groups.odds(head.logits(rows, chunk)), head.options[chunk]
+        share = odds / groups.gains(odds)[:, groups.of_phrase].exp()
+        share = (share * (groups.firsts[groups.of_phrase] == options[:, :1])).clamp(max=1 - 1e-4)
+        by_column = odds.new_zeros(len(odds), groups.new.stop)
+        follows = by_column.scatter(1, options.clamp(min=0), head.chances[chunk] + 1e-12)[:, groups.new]
+        likelier = torch.xlogy(follows, (share + (1 - share) * follows) / follows.clamp(min=1e-12))
+        cost = -(1 - follows) * torch.log1p(-share) - likelier
+        sums += torch.stack([cost.sum(0), (share * (follows > 0)).sum(0)])
+    return sums.cpu().numpy()
+
+
+def _reading(
+    model: Model, table: Supertokens, examples: Sequence[Example], base_states: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each phrase's summed cost, and its uses. The divergence at a step is charged to the last phrase before it."""
+    merged, base = [example.merged(table) for example in examples], slice(table.first_id)
+    starts = torch.from_numpy(step_starts(merged, table)).to(base_states.device)
+
+    def divergence(read: Predictions) -> tuple[Tensor]:
+        wanted = finish_logits(model, model.get_output_embeddings()(base_states[starts[read.places]]))
+        pair = read.logits[:, base].log_softmax(1), wanted[:, base].log_softmax(1)
+        return (nn.functional.kl_div(*pair, reduction="none", log_target=True).sum(1),)
+
+    (divergences,) = by_token(model, merged, "Measuring what each supertoken costs", divergence)
+    charged = np.concatenate([_last_phrases(example, table.first_id) for example in merged])
+    steps = np.concatenate([example.ids for example in merged]) - table.first_id
+    cost = np.bincount(charged[charged >= 0], divergences.cpu().numpy()[charged >= 0], len(table))
+    return cost, np.bincount(steps[steps >= 0], minlength=len(table))
+
+
+def _last_phrases(merged: Example, first_id: int) -> np.ndarray:
+    """For each step of the response, the last supertoken before it, or a negative number."""
+    latest = np.maximum.accumulate(np.arange(len(merged)) * (merged.ids >= first_id))
+    return (merged.ids[latest] - first_id)[:-1][merged.roles[1:] != PROMPT]

@@ -1,0 +1,152 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits, make_traces, weights
+
+from supertok_rl.config.policy import SftConfig
+from supertok_rl.policy import student as student_module
+from supertok_rl.policy.choices import MOST_SHARE
+from supertok_rl.policy.distance import draw_parse, measure_distance, read_reference
+from supertok_rl.policy.examples import PROMPT, THINKING, Example, ExampleMaker
+from supertok_rl.policy.model import load_model
+from supertok_rl.policy.sft import sft
+from supertok_rl.policy.student import Student
+from supertok_rl.policy.training import _collate
+from supertok_rl.traces.record import Trace
+from supertok_rl.vocab.tokenizer import load_tokenizer
+
+DISTILL = QUICK | {"objective": "distill"}
+
+
+def record(folder):
+    return json.loads((folder / "sft.json").read_text())
+
+
+def plain_loss(model, table, example):
+    """One step at a time, from whole passes of transformers."""
+    merged, first = example.merged(table), table.first_id
+    teacher = logits(model, example.ids.tolist())[:, :first].softmax(1)
+    student = logits(model, merged.ids.tolist()).softmax(1)
+    parts_of = {first + index: list(entry.ids) for index, entry in enumerate(table)}
+    loss = 0.0
+    for step in np.flatnonzero(merged.roles != PROMPT):
+        at = len(table.expand(merged.ids[:step]))
+        wanted, got = teacher[at - 1], student[step - 1]
+        grouped = got[:first].clone()
+        for token, parts in parts_of.items():
+            grouped[parts[0]] += got[token]
+        loss += (wanted * (wanted / grouped).log()).sum()
+        came, taken = int(example.ids[at]), 0.0
+        for token, parts in sorted(parts_of.items(), key=lambda item: -len(item[1])):
+            span = slice(at, at + len(parts))
+            if example.ids[span].tolist() == parts and (example.roles[span] == THINKING).all():
+                follows = MOST_SHARE * np.prod([teacher[at + n, part] for n, part in enumerate(parts[1:])])
+                loss -= (follows - taken) * (got[token] / grouped[came]).log()
+                taken = follows
+        loss -= (1 - taken) * (got[came] / grouped[came]).log()
+    return float(loss)
+
+
+def test_the_chunked_loss_is_the_plain_one(distilled, phrases, thoughts, monkeypatch):
+    monkeypatch.setattr(student_module, "rows_per_chunk", lambda _: 7)
+    examples = list(ExampleMaker(load_tokenizer(distilled)).make_all(thoughts[:3]))
+    student = Student(load_model(str(distilled)), phrases, SftConfig(mode="rows", leak_weight=0), phrases.first_id)
+    loss = student(**_collate([example.merged(phrases) for example in examples], student, usual_tokens=1))["loss"]
+    expected = sum(plain_loss(load_model(str(distilled)), phrases, example) for example in examples)
+    assert loss.item() == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_teacher_stays_frozen_and_copies_only_what_trains(mode, extended, phrases, thoughts, tmp_path, monkeypatch):
+    start, students = extended["tied"], []
+    monkeypatch.setattr(
+        "supertok_rl.policy.sft.Student", lambda *given: students.append(Student(*given)) or students[-1]
+    )
+    out = sft(thoughts, start, tmp_path / "out", {"sft": DISTILL | {"mode": mode, "batch_size": 8}})
+    assert_only_intended_moved(start, out, mode, phrases.first_id)
+    trained, ids = students[0], [5, 6, 7]
+    assert torch.equal(logits(trained.teacher.model, ids), logits(start, ids))
+    copies = set(trained.teacher.parameters()) - set(trained.model.parameters())
+    assert len(copies) == sum(name.startswith("model.") and "lora" not in name for name in trained.trained())
+
+
+def test_own_traces_are_distilled_and_others_imitated(bases, extended, distilled, thoughts, tmp_path):
+    def taught(model, author, **settings):
+        traces = [replace(trace, model=author) for trace in thoughts[:4]]
+        written = record(sft(traces, model, tmp_path / "out", {"sft": QUICK | settings}, overwrite=True))
+        return written["objective"], written["settings"]["mode"]
+
+    assert taught(extended["untied"], f"lab/{bases['untied'].name}") == ("distill", "lora")
+    assert taught(extended["untied"], "lab/another") == taught(extended["untied"], None) == ("cross_entropy", "layers")
+    assert taught(extended["untied"], "untied", objective="cross_entropy")[0] == "cross_entropy"
+    # `extend` found that these are likelier than the model's own samples would be, though they name no model.
+    assert taught(distilled, None)[0] == "distill"
+    assert taught(distilled, "lab/another")[0] == "cross_entropy"
+
+
+def test_a_control_that_is_its_own_teacher_is_the_base_model(bases, thoughts, tmp_path):
+    out = sft(thoughts, bases["untied"], tmp_path / "out", {"sft": DISTILL | {"control": True}})
+    assert all(torch.equal(tensor, weights(out)[name]) for name, tensor in weights(bases["untied"]).items())
+
+
+def test_distilling_keeps_the_entropy_that_cross_entropy_takes(distilled, fluent, phrases, thoughts, tmp_path):
+    examples = list(ExampleMaker(load_tokenizer(fluent)).make_all(make_traces(20, seed=1)))
+    reference = read_reference(load_model(str(fluent)), phrases.first_id, examples)
+
+    likeliest = [trace for trace in thoughts if trace.response == thoughts[0].response]  # as a low temperature gives
+
+    def entropy_kept(objective):
+        settings = {"objective": objective, "mode": "full", "steps": 40, "batch_size": 4, "learning_rate": 2e-3}
+        model = load_model(str(sft(likeliest, distilled, tmp_path / objective, {"sft": settings})))
+        found = measure_distance(model, phrases, examples, reference)
+        return found.entropy.sum() / found.base_entropy.sum()
+
+    assert entropy_kept("cross_entropy") < 0.9 < entropy_kept("distill")
+
+
+def test_a_parse_is_drawn_by_its_probability():
+    lattice = np.log([[0.2, 0.3], [0.5, 0.1], [0.4, 1e-300]])
+    paths = {(0, 0, 0): 0.2 * 0.5 * 0.4, (1, 0): 0.3 * 0.4, (0, 1): 0.2 * 0.1}
+    random = np.random.default_rng(0)
+    draws = [draw_parse(lattice, random) for _ in range(1000)]
+    for columns, weight in paths.items():
+        chance, own = weight / sum(paths.values()), [draw for draw in draws if tuple(draw[1]) == columns]
+        assert np.exp(own[0][2]) == pytest.approx(chance)
+        assert len(own) / len(draws) == pytest.approx(chance, abs=0.04)
+
+
+def test_the_distance_bounds_the_sum_over_every_parse(distilled, fluent, phrases):
+    tokenizer, model = load_tokenizer(fluent), load_model(str(distilled))
+    prompt = tokenizer.chat_prompt_ids([{"role": "user", "content": "What is 1?"}]) + tokenizer.encode("<think>\n")
+    text = tokenizer.encode("Wait, Let me check")
+    example = Example(np.array(prompt + text), np.array([PROMPT] * len(prompt) + [THINKING] * len(text)))
+
+    def parses(rest):
+        steps = [(rest[0], 1)] if rest else []
+        steps += [
+            (phrases.first_id + n, len(e.ids)) for n, e in enumerate(phrases) if e.ids == tuple(rest[: len(e.ids)])
+        ]
+        return [[token, *later] for token, length in steps for later in parses(rest[length:])] or [[]]
+
+    def log_prob(network, ids):
+        return logits(network, prompt + ids)[len(prompt) - 1 : -1].log_softmax(1)[range(len(ids)), ids].sum()
+
+    assert len(parses(text)) == 6
+    exact = log_prob(fluent, text) - torch.stack([log_prob(model, ids) for ids in parses(text)]).logsumexp(0)
+    reference = read_reference(load_model(str(fluent)), phrases.first_id, [example] * 200)
+    assert float(exact) - 0.1 < measure_distance(model, phrases, [example] * 200, reference).nats.mean() < exact + 1
+
+
+def test_a_cut_is_learnt_against_the_teacher_by_the_control_too(bases, tmp_path):
+    check = "\n\nWait, let me check. The answer is 42."
+    trace = Trace(f"<think>\nSo the answer is 42.{check * 4}\n\nDone.\n</think>\\boxed{{42}}", "Q", correct=True)
+    settings = DISTILL | {"control": True, "cut": True, "mode": "full", "steps": 30, "learning_rate": 1e-2}
+    out = sft([trace], bases["untied"], tmp_path / "out", {"sft": settings})
+    tokenizer = load_tokenizer(out)
+    ids = tokenizer.chat_prompt_ids([{"role": "user", "content": "Q"}])
+    ids += tokenizer.encode(f"<think>\nSo the answer is 42.{check}\n\nDone")
+    assert record(out)["traces"]["cut"] == 1
+    assert logits(out, ids)[-2].softmax(0)[ids[-1]] > 20 * logits(bases["untied"], ids)[-2].softmax(0)[ids[-1]]
