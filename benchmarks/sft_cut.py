@@ -32,7 +32,8 @@ def main():
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--show", type=int, default=0)
     arguments = parser.parse_args()
-    rows = [json.loads(line) for file in sorted((DATA / "probes").glob("*.jsonl.gz")) for line in gzip.open(file)]
+    files = sorted((DATA / "probes").glob("*.jsonl.gz"))
+    rows = [json.loads(line) for file in files for line in gzip.decompress(file.read_bytes()).splitlines()]
     rows = [row for row in rows if row["correct"] and is_held_out(row["problem_id"], 0.5) != arguments.tuning]
 
     reader, thinking, cuts = Reader(MovesConfig()), 0, []

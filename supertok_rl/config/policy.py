@@ -17,7 +17,7 @@ class ExtendConfig(Section):
     learning_rate: float = setting(0.25, _EXTENSION, "Of the input rows, as a share of a typical entry.", 0, 10)
     head_tokens: int | None = setting(None, _EXTENSION, "Positions to fit output rows on. Unset, by the table.", 1)
     leak_weight: float = setting(4.0, _EXTENSION, "Extra weight on keeping supertokens out of answers.", 0, 1000)
-    max_cost: float | None = setting(1.0, _EXTENSION, "Nats that a saved step may cost. Null keeps every phrase.", 0)
+    max_cost: float | None = setting(1.5, _EXTENSION, "Nats that a saved step may cost. Null keeps every phrase.", 0)
 
 
 @dataclass
@@ -35,7 +35,7 @@ class SftConfig(Section):
     lora_rank: int = setting(16, _SFT, "LoRA's rank, on every linear layer but the head.", 1)
     lora_alpha: float = setting(32.0, _SFT, "LoRA's alpha.", 0, 1000)
     learning_rate: float | None = setting(None, _SFT, "Unset, by the mode and the model's width.", 0, 1)
-    rows_learning_rate: float = setting(0.02, _SFT, "Of the new rows, as a share of a typical entry.", 0, 1)
+    rows_learning_rate: float = setting(0.003, _SFT, "Of the new rows, as a share of a typical entry.", 0, 1)
     leak_weight: float = setting(4.0, _SFT, "Extra weight on keeping supertokens out of answers.", 0, 1000)
     epochs: float = setting(1.0, _SFT, "Passes over the traces.", 0.001, 10_000)
     steps: int | None = setting(None, _SFT, "Optimiser steps, in place of epochs.", 1)

@@ -34,7 +34,6 @@ FORMER_DEFAULTS: dict[str, Any] = {
     "stopping.threshold": 0.65,
     "mining.digits": None,
     "sft.mode": "layers",
-    "sft.rows_learning_rate": 0.003,
 }
 
 CALIBRATION_OPENING = b"# Threshold "

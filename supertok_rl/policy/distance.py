@@ -41,7 +41,7 @@ class Distance(NamedTuple):
 def read_reference(model: Model, base_size: int, examples: Sequence[Example]) -> Reference:
     def columns(seen: Predictions) -> tuple[Tensor, Tensor]:
         log_probs = seen.logits[:, :base_size].log_softmax(1)
-        return log_probs.gather(1, seen.ids[:, None])[:, 0], entropy_of(log_probs.exp())
+        return log_probs.gather(1, seen.ids[:, None])[:, 0], entropy_of(log_probs)
 
     return Reference(*_arrays(by_token(model, examples, "Reading with the base policy", columns)))
 
@@ -60,8 +60,8 @@ def measure_distance(
 
     def of_steps(seen: Predictions) -> tuple[Tensor, ...]:
         log_probs = seen.logits[:, : groups.new.stop].log_softmax(1)
-        came, probabilities = log_probs.gather(1, seen.ids[:, None])[:, 0], log_probs.exp()
-        return came, entropy_of(groups.by_first_part(probabilities)), entropy_of(probabilities)
+        came, by_first_part = log_probs.gather(1, seen.ids[:, None])[:, 0], groups.by_first_part(log_probs.exp())
+        return came, entropy_of(by_first_part.log()), entropy_of(log_probs)
 
     (lattice,) = _arrays(by_token(model, examples, "Weighing parses", of_options))
     tokens, random = np.array([example.response_length for example in examples]), np.random.default_rng(seed % 2**32)

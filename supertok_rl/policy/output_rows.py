@@ -44,9 +44,9 @@ class Observations(NamedTuple):
 
 def observe(model: Model, base_size: int, examples: Sequence[Example]) -> Observations:
     def columns(seen: Predictions) -> tuple[Tensor, ...]:
-        logits = seen.logits[:, :base_size]
-        mass, came = logits.logsumexp(1), logits.gather(1, seen.ids[:, None])[:, 0]
-        return seen.states, mass, came - mass, entropy_of(logits.softmax(1)), seen.roles == ANSWER
+        log_probs = seen.logits[:, :base_size].log_softmax(1)
+        mass, came = seen.logits[:, 0] - log_probs[:, 0], log_probs.gather(1, seen.ids[:, None])[:, 0]
+        return seen.states, mass, came, entropy_of(log_probs), seen.roles == ANSWER
 
     return Observations(*by_token(model, examples, "Reading traces for the output rows", columns))
 

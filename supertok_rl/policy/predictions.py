@@ -60,8 +60,8 @@ def by_token(
     return whole
 
 
-def entropy_of(probabilities: Tensor) -> Tensor:
-    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(1)
+def entropy_of(log_probs: Tensor) -> Tensor:
+    return -log_probs.exp().mul_(log_probs).nansum(1)
 
 
 def _batches(examples: Sequence[Example]) -> list[list[int]]:

@@ -25,7 +25,9 @@ from supertok_rl.vocab.table import Supertokens
 
 IGNORED = -100  # the label of prompts and padding
 # As tried on a model of this width. Adam's step moves a layer's output in proportion to its width.
-_LEARNING_RATES, _TRIED_WIDTH = {"lora": 1e-3, "layers": 3e-4, "full": 1e-4, "rows": 0.0}, 576
+_LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 3e-4, "full": 1e-4, "rows": 0.0}, 576
+# `extend` has fitted the output rows to the same loss, so steps mostly add noise. The input rows still have far to go.
+_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3}
 
 
 class Student(nn.Module):
@@ -88,11 +90,10 @@ class Student(nn.Module):
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay},
             {"params": [p for p in rest if p.ndim <= 1], "lr": rate},
-            *(
-                {"params": [shift], "lr": settings.rows_learning_rate * typical_entry(matrices[name])}
-                for name, shift in self.shifts.items()
-            ),
         ]
+        for name, shift in self.shifts.items():
+            share = settings.rows_learning_rate * (1 if self.teacher is None else _ROW_RATES_IN_DISTILLING[name])
+            groups.append({"params": [shift], "lr": share * typical_entry(matrices[name])})
         return [group for group in groups if group["params"]]
 
     def forward(

@@ -9,7 +9,6 @@ from typing import Any
 import orjson
 
 from supertok_rl.config import Config
-from supertok_rl.config.policy import SftConfig
 from supertok_rl.config.removed import FORMER_DEFAULTS, REMOVED
 
 _GENERATE = "max_tokens temperature top_p top_k early_stop bf16"
@@ -40,10 +39,7 @@ def checkpoints_key(model: Any, examples: Iterable[Any], config: Config, layout:
 
     if config.sft.objective == "distill":
         return ""
-    settings, defaults = _section(config, "sft", _SFT), SftConfig()
-    for name in ("mode", "rows_learning_rate"):
-        if settings[name] == getattr(defaults, name):
-            settings[name] = FORMER_DEFAULTS[f"sft.{name}"]
+    settings = _section(config, "sft", _SFT) | {"mode": config.sft.mode or FORMER_DEFAULTS["sft.mode"]}
     hasher = blake2b(orjson.dumps([settings, config.seed, layout]), digest_size=8)
     hasher.update(model.config.to_json_string().encode())
     for example in examples:
