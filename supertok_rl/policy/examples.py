@@ -52,11 +52,14 @@ class Example:
     def response_length(self) -> int:
         return int((self.roles != PROMPT).sum())
 
-    def merged(self, table: Supertokens | None) -> "Example":
-        """With its thinking, and nothing else, in the fewest tokens."""
+    def merged(self, table: Supertokens | None, alone: np.ndarray | None = None) -> "Example":
+        """With its thinking, and nothing else, in the fewest tokens. The ids at the places `alone` join no phrase."""
         if table is None:
             return self
-        starts, phrases = table.parse(np.where(self.roles == THINKING, self.ids, -1))
+        mergeable = np.where(self.roles == THINKING, self.ids, -1)
+        if alone is not None:
+            mergeable[alone] = -1
+        starts, phrases = table.parse(mergeable)
         ids = np.where(phrases < 0, self.ids[starts], phrases + table.first_id)
         return Example(ids.astype(np.int32), self.roles[starts])
 

@@ -1,5 +1,6 @@
 """The frozen model that self-distillation holds the student to. It reads base ids."""
 
+import zlib
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple
@@ -12,6 +13,19 @@ from supertok_rl.policy.choices import follow_chances, later_parts, options_of, 
 from supertok_rl.policy.examples import CLOSING, PROMPT, Example, padded
 from supertok_rl.policy.model import Model, final_states, finish_logits, rows_per_chunk
 from supertok_rl.vocab.table import Supertokens
+
+
+_PASSED_OVER = 0.2  # about as often as the policy emits a first part where a phrase would have fitted
+
+
+def as_a_policy_parses(merged: Example, table: Supertokens | None) -> Example:
+    """With some phrases passed over. On the shortest parse alone, a student forgets how to go on from a first part."""
+    if table is None:
+        return merged
+    lengths = merged.step_lengths(table)
+    random = np.random.default_rng(zlib.crc32(merged.ids.tobytes()))  # so that a resumed run sees the same
+    is_passed_over = (lengths > 1) & (random.random(len(merged)) < _PASSED_OVER)
+    return merged.expanded(table).merged(table, alone=(np.cumsum(lengths) - lengths)[is_passed_over])
 
 
 def teacher_inputs(batch: Sequence[Example], table: Supertokens | None) -> dict[str, Tensor]:

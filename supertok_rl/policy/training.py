@@ -21,7 +21,7 @@ from supertok_rl.policy.checkpoints import Checkpoints
 from supertok_rl.policy.examples import ANSWER, PROMPT, Example, padded
 from supertok_rl.policy.model import gpu_has_bf16, writing_weights
 from supertok_rl.policy.student import IGNORED, Student
-from supertok_rl.policy.teacher import teacher_inputs
+from supertok_rl.policy.teacher import as_a_policy_parses, teacher_inputs
 from supertok_rl.progress import Progress, say
 
 _LONG_TRACE = 4096
@@ -103,6 +103,8 @@ def train(
 
 
 def _collate(examples: Sequence[Example], student: Student, usual_tokens: float) -> dict[str, Any]:
+    if student.teacher is not None:
+        examples = [as_a_policy_parses(example, student.table) for example in examples]
     ids = padded([example.ids for example in examples], 0)
     roles = padded([example.roles for example in examples], PROMPT)[:, 1:]
     labels = ids[:, 1:].masked_fill(roles == PROMPT, IGNORED)

@@ -14,6 +14,7 @@ from supertok_rl.policy.examples import PROMPT, THINKING, Example, ExampleMaker
 from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
 from supertok_rl.policy.student import Student
+from supertok_rl.policy.teacher import as_a_policy_parses
 from supertok_rl.policy.training import _collate
 from supertok_rl.traces.record import Trace
 from supertok_rl.vocab.tokenizer import load_tokenizer
@@ -27,7 +28,7 @@ def record(folder):
 
 def plain_loss(model, table, example):
     """One step at a time, from whole passes of transformers."""
-    merged, first = example.merged(table), table.first_id
+    merged, first = as_a_policy_parses(example.merged(table), table), table.first_id
     teacher = logits(model, example.ids.tolist())[:, :first].softmax(1)
     student = logits(model, merged.ids.tolist()).softmax(1)
     parts_of = {first + index: list(entry.ids) for index, entry in enumerate(table)}
@@ -57,6 +58,14 @@ def test_the_chunked_loss_is_the_plain_one(distilled, phrases, thoughts, monkeyp
     loss = student(**_collate([example.merged(phrases) for example in examples], student, usual_tokens=1))["loss"]
     expected = sum(plain_loss(load_model(str(distilled)), phrases, example) for example in examples)
     assert loss.item() == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_student_reads_the_same_text_with_some_phrases_passed_over(distilled, phrases, thoughts):
+    shortest = [example.merged(phrases) for example in ExampleMaker(load_tokenizer(distilled)).make_all(thoughts)]
+    varied = [as_a_policy_parses(example, phrases) for example in shortest]
+    assert [phrases.expand(one.ids) for one in varied] == [phrases.expand(one.ids) for one in shortest]
+    before, after = (sum((one.ids >= phrases.first_id).sum() for one in side) for side in (shortest, varied))
+    assert 0.6 < after / before < 0.95
 
 
 @pytest.mark.parametrize("mode", MODES)
