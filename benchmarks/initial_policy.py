@@ -38,7 +38,7 @@ STEPS = {
     "ours": ("sft", "our-rows", {}),
     "paper-table": ("mine", None, {"rule": "paper"}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
-    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2}),
+    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2.4}),
 }
 LABELS = {"our-rows": "ours, before SFT", "ours": "ours", "paper-rows": "paper's, before SFT", "paper": "paper's"}
 

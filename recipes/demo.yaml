@@ -5,13 +5,11 @@ supertok:
   run: {synthetic: true, trace_problems: 2000}
   generate: {samples: 2, max_tokens: 224, temperature: 1.0, top_p: 1.0, engine: transformers, bf16: false, gpus: 1}
   mining: {size: 48, max_ids: 6}
-  sft: {mode: full, steps: 600, batch_size: 16, learning_rate: 2.0e-3, bf16: false}
+  sft: {cut: true, mode: full, steps: 600, batch_size: 16, learning_rate: 2.0e-3, bf16: false}
   gate: {problems: 128}
   train: {device: cpu}
   # These traces are a hundred tokens long, not thousands.
-  reward:
-    length_scale: 100
-    shaping_weight: 1.25  # at the default, this tiny policy loses most of its accuracy before it recovers
+  reward: {length_scale: 100}
   stopping: {window: 8, chunk_tokens: 96, answer_room: 12, answer_limit: 24, close_at_budget: false}
 
 data:

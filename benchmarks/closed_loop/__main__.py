@@ -1,6 +1,6 @@
 """The closed-loop study: our reward and its peers train a synthetic policy through real verl, on two tasks.
 
-    supertok run demo --until gate
+    supertok run demo --until traces
     OMP_NUM_THREADS=1 python benchmarks/closed_loop runs/demo runs/closed-loop
 
 Finished runs are kept, so the command resumes. Two commands with different `--tasks` can run side by side.
@@ -17,16 +17,27 @@ from study import Study
 from warm import WarmVerl
 
 from supertok_rl.pipeline.demo.testbed import build_testbed
+from supertok_rl.policy.sft import sft
 
 TASKS = ("cafe", "parcels")
 SPLITS = ("dev", "test")
 _PARCEL_STEPS = 2500
+_CAFE_START = {
+    "objective": "cross_entropy",
+    "control": True,
+    "mode": "full",
+    "steps": 900,
+    "batch_size": 16,
+    "learning_rate": 3e-3,
+}
 
 
 def start_of(task, demo, out):
-    """The starting model and the folder of problems. The café's model is the demo's SFT control."""
+    """The starting model and the folder of problems. The café's is the demo's, trained further on its own traces."""
     if task == "cafe":
-        return demo / "control", demo / "testbed"
+        if not (out / "start").exists():
+            sft(demo / "traces.jsonl", demo / "testbed" / "model", out / "start", {"sft": _CAFE_START})
+        return out / "start", demo / "testbed"
     testbed = out / "testbed"
     if not testbed.exists():
         build_testbed(testbed, _PARCEL_STEPS, seed=0, task=parcels)

@@ -32,6 +32,7 @@ REMOVED: dict[str, tuple[Any, str]] = {
 }
 FORMER_DEFAULTS: dict[str, Any] = {
     "stopping.threshold": 0.65,
+    "reward.shaping_weight": 5.0,
     "mining.digits": None,
     "sft.mode": "layers",
 }

@@ -24,7 +24,7 @@ class RewardConfig(Section):
         choices=("wrong", "skip", "grade"),
     )
 
-    shaping_weight: float = setting(5.0, _SCORES, "At 5, 10% more steps cost 0.125 of advantage.", 0, _LARGE)
+    shaping_weight: float = setting(2.5, _SCORES, "At 4, 10% more steps cost 0.1 of advantage.", 0, _LARGE)
     normalize: bool = setting(True, _SCORES, "Divide accuracy advantages by the group's standard deviation.")
 
     verifier: str | None = setting(None, _GRADES, "Your grader: module:function or file.py:function.", names="function")

@@ -73,7 +73,7 @@ def right_rows(group: Sequence[Score]) -> list[int]:
 
 
 def length_price(settings: RewardConfig, pressure: float = 1.0) -> float:
-    """The advantage lost for each share that a rollout is charged above the others: by default, 0.125 for 10%."""
+    """The advantage lost for each share that a rollout is charged above the others: by default, 0.0625 for 10%."""
     return pressure * settings.shaping_weight / 4
 
 

@@ -110,7 +110,7 @@ class _Faults:
         needless = [(one, 1.0) for one in waste.first_check] + [(one, 2 + one.weight) for one in waste.cycles]
         for one, weight in needless:
             self.blame[_tokens(reading, one.start, one.end)] = weight
-            self.marks[_opening(reading, one, cues)] = opening
+            self.marks[_with_its_newlines(_opening(reading, one, cues))] = opening
         for start, end in waste.loops.tolist():
             self.blame[_tokens(reading, start, end)] += 1
         for tokens in _closing(reading):
@@ -129,10 +129,17 @@ def _tokens(reading: Reading, start: int, end: int) -> slice:
     return slice(*reading.tokens.bounds[:-1].searchsorted([start, end]).tolist())
 
 
-def _choice_at(reading: Reading, offset: int) -> slice:
-    """The token that holds a byte, and the one before, which may have chosen between one newline and two."""
+def _token_at(reading: Reading, offset: int) -> slice:
     token = int(reading.tokens.bounds.searchsorted(offset, "right")) - 1
-    return slice(max(token - 1, 0), token + 1)
+    return slice(token, token + 1)
+
+
+def _with_its_newlines(token: slice) -> slice:
+    """And the token before, which may have chosen between one newline and two, and so between closing and going on.
+
+    A paragraph's cue is never rewarded so. The token before it also ended the work, perhaps too soon.
+    """
+    return slice(max(token.start - 1, 0), token.stop)
 
 
 def _opening(reading: Reading, one: Round, cues: NDArray[np.int32]) -> slice:
@@ -140,8 +147,8 @@ def _opening(reading: Reading, one: Round, cues: NDArray[np.int32]) -> slice:
     for starts in (cues, reading.words["start"]):
         first = bisect_left(starts, one.start)
         if first < len(starts) and starts[first] < one.end:
-            return _choice_at(reading, int(starts[first]))
-    return slice(0)
+            return _token_at(reading, int(starts[first]))
+    return slice(0, 0)
 
 
 def _closing(reading: Reading) -> list[slice]:
@@ -152,4 +159,5 @@ def _closing(reading: Reading) -> list[slice]:
     last_words = reading.words[max(first + 1, end - _SIGN_OFF_WORDS) : end]
     paragraphs = last_words["start"][last_words["gap"] == PARAGRAPH].tolist()
     sign_off = [start for start in paragraphs[-1:] if not (reading.cue_starts(REOPENING) >= start).any()]
-    return [_choice_at(reading, offset) for offset in (*sign_off, reading.thinking.blocks[-1][1])]
+    tag = _with_its_newlines(_token_at(reading, reading.thinking.blocks[-1][1]))
+    return [*(_token_at(reading, start) for start in sign_off), tag]
