@@ -1,16 +1,19 @@
 """How far supertokens move SmolLM2-135M from itself, and what they save, beside the paper's recipe.
 
-    OMP_NUM_THREADS=1 python benchmarks/initial_policy.py FOLDER [ARM...] [--dev] [--plot FILE]
+    OMP_NUM_THREADS=1 python benchmarks/initial_policy.py FOLDER [ARM...] [--dev] [--plot FILE] [--rates]
 
 Every arm learns from the model's own answers to GSM8K, sampled at 0.6, and is measured on other GSM8K problems: 64 for
 the report, and 40 more for tuning. Distance and entropy are the gate's, on the base model's samples at temperature 1.
 Savings are on the arm's own samples at 0.6. Finished steps are kept in FOLDER, so a rerun only prints.
+`--rates` instead tries learning rates for each mode, by the loss on the last 10 of 30 traces, all new.
 """
 
 import argparse
 import json
 import time
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from data import DATA
@@ -31,15 +34,17 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 MODEL, TRACES = "HuggingFaceTB/SmolLM2-135M-Instruct", DATA / "own"
 SAMPLING = {"samples": 1, "max_tokens": 224}
 _CROSS_ENTROPY = {"objective": "cross_entropy", "mode": "lora"}
-# Each arm: the verb, the arm that it starts from, and its settings. The paper's recipe gets our time in more epochs.
+# Each arm: the verb, the arm that it starts from, and its settings. The paper's recipe gets our time in more epochs,
+# and a rate at which its mean rows can catch up.
 STEPS = {
     "our-table": ("mine", None, {"size": 350}),
     "our-rows": ("extend", "our-table", {}),
     "ours": ("sft", "our-rows", {}),
     "paper-table": ("mine", None, {"rule": "paper"}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
-    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2.4}),
+    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 1.75, "rows_learning_rate": 0.02}),
 }
+RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,), "rows": (0,)}
 LABELS = {"our-rows": "ours, before SFT", "ours": "ours", "paper-rows": "paper's, before SFT", "paper": "paper's"}
 
 
@@ -72,6 +77,13 @@ class Study:
             return time.process_time() - began
 
         return before + self.kept(f"{arm}-seconds", timed)
+
+    def loss_at(self, mode, rate):
+        self.build("our-rows")
+        with TemporaryDirectory() as scratch:
+            settings = {"sft": {"mode": mode, "learning_rate": rate, "steps": 30}}
+            out = sft(TRACES, self.folder / "our-rows", Path(scratch) / "out", settings)
+            return json.loads((out / "sft.json").read_text())["losses"][-1]["loss"]
 
     def samples(self, name, model, **settings):
         file = self.folder / f"{name}-{self.split}.jsonl"
@@ -133,9 +145,14 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("arms", nargs="*", default=list(LABELS))
     parser.add_argument("--dev", action="store_true")
+    parser.add_argument("--rates", action="store_true")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     study, results = Study(arguments.folder, "dev" if arguments.dev else "test"), {}
+    if arguments.rates:
+        for mode, rate in ((mode, rate) for mode, rates in RATES.items() for rate in rates):
+            print(mode, rate, study.kept(f"rate-{mode}-{rate}", partial(study.loss_at, mode, rate)), flush=True)
+        return
     for arm in arguments.arms:
         results[arm] = study.measures(arm)
         print("  " + ", ".join(f"{name} {one.value:.3f} ± {one.error:.3f}" for name, one in results[arm].items()))

@@ -38,11 +38,10 @@ def surprisal() -> None:
         "paper": ["mining.rule=paper"],
         "default": [],
         "`--size 250`": ["mining.size=250"],
-        "`digits: false`": ["mining.digits=false"],
-        "`digits: true`, `--size 250`": ["mining.digits=true", "mining.size=250"],
+        "`digits: true`": ["mining.digits=true"],
         "default, corpus statistics": ["mining.surprisal=corpus"],
         "default, a third of the logprobs": ["mining.surprisal=logprobs"],
-        "max.yaml": ["mining.bits_budget=null", "mining.max_ids=16"],
+        "max.yaml": ["mining.bits_budget=null", "mining.max_ids=16", "mining.digits=true"],
     }
     print("| table | K | removed | bits | removed / paper's | bits / paper's | the two ratios over 10 seeds |")
     baseline = None

@@ -14,7 +14,6 @@ from supertok_rl.policy.examples import CLOSING, PROMPT, Example, padded
 from supertok_rl.policy.model import Model, final_states, finish_logits, rows_per_chunk
 from supertok_rl.vocab.table import Supertokens
 
-
 _PASSED_OVER = 0.2  # about as often as the policy emits a first part where a phrase would have fitted
 
 

@@ -19,8 +19,8 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 # The demo, trained too briefly to be any good. That is why the gate is let off.
 SHORT = [
     *("supertok.run.synthetic_steps=500", "supertok.run.trace_problems=150", "supertok.sft.steps=40"),
-    *("supertok.run.eval_problems=16", "supertok.gate.samples=0", "supertok.gate.max_excess=9"),
-    *("supertok.gate.max_rate_error=9", "trainer.total_training_steps=3"),
+    *("supertok.run.eval_problems=16", "supertok.gate.samples=0", "supertok.gate.max_distance=9"),
+    *("supertok.gate.min_entropy=0", "trainer.total_training_steps=3"),
 ]
 
 

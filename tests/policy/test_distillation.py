@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits, make_traces, weights
+from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits, weights
 
 from supertok_rl.config.policy import SftConfig
 from supertok_rl.policy import student as student_module
@@ -102,14 +102,13 @@ def test_a_control_that_is_its_own_teacher_is_the_base_model(bases, thoughts, tm
 
 
 def test_distilling_keeps_the_entropy_that_cross_entropy_takes(distilled, fluent, phrases, thoughts, tmp_path):
-    examples = list(ExampleMaker(load_tokenizer(fluent)).make_all(make_traces(20, seed=1)))
+    alike = [replace(trace, response=thoughts[0].response) for trace in thoughts]  # as a low temperature gives
+    examples = list(ExampleMaker(load_tokenizer(fluent)).make_all(alike[:8]))
     reference = read_reference(load_model(str(fluent)), phrases.first_id, examples)
-
-    likeliest = [trace for trace in thoughts if trace.response == thoughts[0].response]  # as a low temperature gives
 
     def entropy_kept(objective):
         settings = {"objective": objective, "mode": "full", "steps": 40, "batch_size": 4, "learning_rate": 2e-3}
-        model = load_model(str(sft(likeliest, distilled, tmp_path / objective, {"sft": settings})))
+        model = load_model(str(sft(alike, distilled, tmp_path / objective, {"sft": settings})))
         found = measure_distance(model, phrases, examples, reference)
         return found.entropy.sum() / found.base_entropy.sum()
 

@@ -69,6 +69,12 @@ def test_the_same_cue_gains_where_it_fixed_the_answer_and_the_more_where_others_
     assert confirmed[0] < 0 < fixed[0] and fixed.min() == 0
 
 
+def test_the_token_that_ended_the_work_is_not_rewarded_for_what_follows(by_part):
+    for group in ([SLIP, CHECK], [WORK, "Final Answer: 42\n"]):
+        work, following, *_ = by_part(group, [WORK, CHECK, CYCLE])
+        assert work[-1] == work[0] < following[0]
+
+
 def test_a_lone_right_rollout_has_its_recovery_credited(reward):
     ids = [reward.tokenizer.encode(response(text)) for text in (SLIP + CHECK, SLIP, SLIP, SLIP)]
 
@@ -96,7 +102,7 @@ def test_length_alone_or_no_shaping_is_the_same_for_every_token(reward, by_part,
 
 def test_pressure_multiplies_the_weight(reward):
     ids = [reward.tokenizer.encode(response(text)) for text in (SLIP + CHECK + CYCLE, WORK)]
-    scores, heavier = reward.score_many(ids, "42"), Reward(reward.tokenizer, config={"reward": {"shaping_weight": 10}})
+    scores, heavier = reward.score_many(ids, "42"), Reward(reward.tokenizer, config={"reward": {"shaping_weight": 5}})
     assert reward.token_shaping(ids, scores, pressure=2)[0] == pytest.approx(heavier.token_shaping(ids, scores)[0])
     assert not reward.token_shaping(ids, scores, pressure=0)[0].any()
 

@@ -120,7 +120,7 @@ def test_a_stopped_rollout_is_under_a_finished_one_of_three_times_its_length(rew
     stopped = reward(response(fresh(size)), "42", stopped=True)
     same, longer = reward.score_many([response(fresh(size)), response(fresh(3 * size))], "42")
     assert stopped.score < longer.score and stopped.score < same.score - 0.05
-    assert reward.advantages([stopped, same])[0] < -0.5
+    assert reward.advantages([stopped, same])[0] < -0.3
 
 
 @pytest.mark.parametrize("size", [200, 2000, 20000])
@@ -128,7 +128,7 @@ def test_a_stopped_rollout_is_under_a_finished_one_of_three_times_its_length(rew
 def test_a_tenth_fewer_steps_is_worth_the_same_at_any_length_and_scale(reward, size, scale):
     reward = Reward(reward.tokenizer, config={"reward": {"length_scale": scale}})
     short, long = reward.advantages(reward.score_many([fresh(size), fresh(size * 11 // 10)], correct=True))
-    assert short - long == pytest.approx(0.12, abs=0.005)
+    assert short - long == pytest.approx(0.06, abs=0.003)
 
 
 @given(st.lists(wrong_scores | st.just(FAILED)))
@@ -156,7 +156,7 @@ def test_among_right_answers_shaping_is_proportional_to_its_weight(group, weight
     scores = np.array(list(map(float, group)))
     found = advantages(group, Config(reward=RewardConfig(shaping_weight=weight)))
     assert found == pytest.approx(4 * weight * (scores - scores.mean()), abs=1e-9)
-    assert advantages(group, pressure=weight / 5) == pytest.approx(found)
+    assert advantages(group, pressure=weight / 2.5) == pytest.approx(found)
 
 
 @given(st.floats(0.5, 1, width=32) | st.just(np.float32(0.7)), st.integers(1, 64))
@@ -188,7 +188,7 @@ def test_shaping_fits_the_hosts_own_accuracy_advantages():
 
 def test_a_batch_is_split_by_its_keys_and_summarized():
     batch, keys = [Score(0.9, 1.0), WRONG, Score(0.8, 1.0), WRONG], np.array(["a", "b", "a", "b"])
-    assert batch_advantages(batch, keys) == pytest.approx([1, 0, -1, 0])
+    assert batch_advantages(batch, keys) == pytest.approx([0.5, 0, -0.5, 0])
     metrics = summarize(batch, keys)
     assert (metrics["acc"], metrics["groups/all_wrong"], metrics["groups/mixed"]) == (0.5, 0.5, 0)
     assert metrics["correct/score"] == pytest.approx(0.85)
