@@ -8,6 +8,7 @@ model on other problems, which is how their difficulty was set.
 """
 
 import argparse
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -53,8 +54,12 @@ def sample(model, folder, name):
         sets = [
             f"--set=generate.{one}" for one in ("engine=vllm", "samples=1", "max_tokens=128", "max_prompt_tokens=96")
         ]
-        command = supertok_command("generate", folder / "problems.jsonl", "--model", model, "--out", out, *sets)
+        command = supertok_command(
+            "generate", "--problems", folder / "problems.jsonl", "--model", model, "--out", out, *sets
+        )
+        began = sum(os.times()[2:4])
         subprocess.run(command, env=on_vllm(VLLM_ON_CPU_CACHE_MIB="2048", VLLM_ON_CPU_METER=str(meter)), check=True)
+        print(f"{name}: the command took {sum(os.times()[2:4]) - began:.0f} CPU seconds, with its start-up")
     traces = sorted(read_traces(out), key=lambda trace: trace.problem_id)
     lasts = [float((_NUMBER.findall(trace.response) or ["nan"])[-1]) for trace in traces]
     right = np.array(
