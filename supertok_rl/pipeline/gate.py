@@ -12,9 +12,9 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
-from supertok_rl.policy.distance import measure_distance, read_reference
+from supertok_rl.policy.distance import Distance, Reference, measure_distance, read_reference
 from supertok_rl.policy.examples import ExampleMaker, messages_of, sample_traces
-from supertok_rl.policy.measures import count_steps, measure_fit
+from supertok_rl.policy.measures import Fit, count_steps, measure_fit
 from supertok_rl.policy.model import Model, context_length, load_model, load_settings
 from supertok_rl.policy.origin import objective_of
 from supertok_rl.policy.support import check_architecture, check_weights
@@ -86,8 +86,7 @@ def gate(
         if config.gate.samples and (asked := _asked(problems, held_out, config)):
             measures |= _sampled_measures(str(model), str(control), asked, files[:2], config)
             reference = _reference_samples(str(control), asked, files[2], config)
-        if reference:
-            measures |= _read_measures(str(model), str(control), tokenizer.supertokens, held_out, reference, config)
+        measures |= _read_measures(str(model), str(control), tokenizer.supertokens, held_out, reference, config)
         found = {name: value for name, value in measures.items() if value is not None}
         result = judge(found, config.gate, objective_of(str(model)) == "cross_entropy")
         write_json(file, result.as_dict())
@@ -99,6 +98,8 @@ def gate(
 def estimate(statistic: Callable[..., Any], *columns: np.ndarray) -> Estimate | None:
     """A statistic of the columns' sums, with its jackknife error. A column has an entry per problem."""
     sums, count = [column.sum() for column in columns], len(columns[0])
+    if not count:
+        return None
     with np.errstate(all="ignore"):
         value = float(statistic(*sums))
         without_one = statistic(*(total - column for total, column in zip(sums, columns, strict=True)))
@@ -154,29 +155,27 @@ def _held_out(traces: TraceSource, config: Config) -> list[Trace]:
 def _read_measures(
     model: str, control: str, table: Supertokens, held_out: list[Trace], reference: list[Trace], config: Config
 ) -> dict[str, Estimate | None]:
-    """The fit to the `held_out` traces, and the distance on the `reference` ones."""
+    """The fit to the `held_out` traces, and the distance on the `reference` ones. Each model is loaded once."""
     context, tokenizer = context_length(load_settings(model)), load_tokenizer(model, config.chat)
     maker = ExampleMaker(tokenizer, config.moves)
     examples = [example.abridged(config.gate.window, context) for example in maker.make_all(held_out)]
     # Cut short, not abridged: a text with gaps is no longer one that the control would write.
     samples = [example.opening(config.gate.window, context) for example in maker.make_all(reference)]
 
-    def read_control(network: Model) -> Any:
-        fit = measure_fit(network, load_tokenizer(control), examples)
-        return fit, samples and read_reference(network, table.first_id, samples)
+    def read_control(network: Model) -> tuple[Fit, Reference]:
+        return measure_fit(network, load_tokenizer(control), examples), read_reference(network, table.first_id, samples)
 
-    def read_policy(network: Model) -> Any:
-        fit = measure_fit(network, tokenizer, examples)
-        return fit, samples and measure_distance(network, table, samples, base, config.seed)
+    def read_policy(network: Model) -> tuple[Fit, Distance]:
+        return measure_fit(network, tokenizer, examples), measure_distance(network, table, samples, base, config.seed)
 
+    if not samples:
+        return {}
     theirs, base = _with_model(control, read_control)
     ours, apart = _with_model(model, read_policy)
-    distances = apart and {
+    return {
         "distance": estimate(np.divide, apart.nats, apart.tokens),
         "entropy_ratio": estimate(np.divide, apart.entropy, apart.base_entropy),
         "step_entropy_ratio": estimate(np.divide, apart.step_entropy, apart.base_entropy),
-    }
-    return dict(distances) | {
         "bits_per_byte": estimate(np.divide, ours.bits, ours.bytes),
         "control_bits_per_byte": estimate(np.divide, theirs.bits, theirs.bytes),
         "excess_bits": estimate(lambda bits, base: bits / base - 1, ours.bits, theirs.bits),

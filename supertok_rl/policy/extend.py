@@ -138,7 +138,7 @@ def _distill(
     with timed("output rows"):
         seen = observe(model, table.first_id, excerpts)
         own = are_own(author, model.name_or_path, seen.surprise)
-        findings = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
+        findings: dict[str, Any] = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
         # On another model's traces the costs would be those of a text that SFT has yet to teach.
         if own and settings.max_cost is not None:
             costs = measure_costs(model, table, excerpts, seen, settings.leak_weight)
@@ -153,9 +153,7 @@ def _distill(
 def _listed(table: Supertokens, costs: Costs, kept: np.ndarray) -> list[dict[str, Any]]:
     if not kept.all():
         share = costs.saved[kept].sum() / costs.saved.sum()
-        say(
-            f"{(~kept).sum():,} supertokens cost this model too much, and are dropped. {share:.0%} of the savings stay."
-        )
+        say(f"Dropped {(~kept).sum():,} supertokens that cost this model too much. {share:.0%} of the savings stay.")
     rows = zip(table, kept.tolist(), np.column_stack(costs).round(3).tolist(), strict=True)
     return [{"text": one.text, "kept": stays, **dict(zip(Costs._fields, row, strict=True))} for one, stays, row in rows]
 

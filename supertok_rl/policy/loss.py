@@ -1,4 +1,4 @@
-"""Cross-entropy that never holds all the logits: those of 32k tokens over Qwen's vocabulary would take 20 GB."""
+"""A loss that never holds all the logits: those of 32k tokens over Qwen's vocabulary would take 20 GB."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

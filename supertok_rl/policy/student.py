@@ -33,8 +33,8 @@ _ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3}
 class Student(nn.Module):
     """Unless everything trains, the new rows learn as float32 shifts beside the frozen matrices.
 
-    The optimiser then holds no state for old rows, and cannot move them. Given `base_size`, it gets a teacher to
-    distil from, and without it learns by cross-entropy.
+    The optimiser then holds no state for old rows, and cannot move them. Given the `base_size` of the vocabulary, the
+    student gets a teacher to distil from. Without it, it learns by cross-entropy.
     """
 
     def __init__(

@@ -58,6 +58,9 @@ def test_a_garbled_policy_fails_without_problems(fluent, phrases, thoughts, tmp_
 def test_nothing_held_out_is_said_and_a_base_model_is_refused(taught, fluent, thoughts, tmp_path):
     result = gate(taught, fluent, thoughts, None, tmp_path / "gate.json", {"sft": {"held_out": 0}})
     assert "unchecked" in result.warnings[0]
+    problems = [Problem(f"q{n}", ({"role": "user", "content": f"What is {n}?"},)) for n in range(2)]
+    result = gate(taught, fluent, thoughts, problems, tmp_path / "gate.json", SAMPLING | {"sft": {"held_out": 0}})
+    assert "distance" in result.measures and "leak" not in result.measures
     with pytest.raises(InputError, match="no supertokens"):
         gate(fluent, fluent, thoughts, None, tmp_path / "gate.json")
 
