@@ -44,7 +44,7 @@ STEPS = {
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
     "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 1.75, "rows_learning_rate": 0.02}),
 }
-RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,), "rows": (0,)}
+RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,)}
 LABELS = {"our-rows": "ours, before SFT", "ours": "ours", "paper-rows": "paper's, before SFT", "paper": "paper's"}
 
 

@@ -24,8 +24,8 @@ from supertok_rl.policy.teacher import Teacher
 from supertok_rl.vocab.table import Supertokens
 
 IGNORED = -100  # the label of prompts and padding
-# As tried on a model of this width. Adam's step moves a layer's output in proportion to its width.
-_LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 3e-4, "full": 1e-4, "rows": 0.0}, 576
+# As tried on a model of this width. They fall with its square root, which gives an 8B model the rates in common use.
+_LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 1e-4, "full": 1e-4, "rows": 0.0}, 576
 # `extend` has fitted the output rows to the same loss, so steps mostly add noise. The input rows still have far to go.
 _ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3}
 
@@ -85,7 +85,7 @@ class Student(nn.Module):
         settings, matrices = self.settings, self._matrices()
         rate = settings.learning_rate
         if rate is None:
-            rate = _LEARNING_RATES[str(settings.mode)] * min(1, _TRIED_WIDTH / matrices["input"].shape[1])
+            rate = _LEARNING_RATES[str(settings.mode)] * min(1, _TRIED_WIDTH / matrices["input"].shape[1]) ** 0.5
         rest = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         groups = [
             {"params": [p for p in rest if p.ndim > 1], "lr": rate, "weight_decay": settings.weight_decay},

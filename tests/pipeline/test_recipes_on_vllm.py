@@ -45,8 +45,8 @@ def test_a_recipe_runs_every_stage(recipe, family, tmp_path):
 
     stages = json.loads((out / "run.json").read_text())["stages"]
     assert len(stages) == 11 and all(stage["finished"] for stage in stages.values())
-    # The traces, the gate's two models, and three evaluations.
-    assert result.stderr.count("Initializing a V1 LLM engine") == 6
+    # The traces, the gate's three sets of samples, and three evaluations.
+    assert result.stderr.count("Initializing a V1 LLM engine") == 7
     log = (out / "train" / "verl.log").read_text()
     assert "StoppingServer" in log and "AgentLoopWorker" in log
 
