@@ -45,7 +45,7 @@ STEPS = {
     "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 1.75, "rows_learning_rate": 0.02}),
 }
 RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,)}
-LABELS = {"our-rows": "ours, before SFT", "ours": "ours", "paper-rows": "paper's, before SFT", "paper": "paper's"}
+LABELS = {"ours": "ours", "paper": "the paper's recipe"}
 
 
 class Study:
@@ -126,13 +126,7 @@ def plot(results, out):
     axes.fill_between([12, 100], 0, 0.06, color="#009E73", alpha=0.15, label="target")
     for arm, found in results.items():
         savings, distance = found["savings"], found["distance"]
-        style = {
-            "color": "#0072B2" if arm.startswith("our") else "#D55E00",
-            "fmt": "o" if "SFT" not in LABELS[arm] else "x",
-        }
-        axes.errorbar(
-            100 * savings.value, distance.value, distance.error, 100 * savings.error, label=LABELS[arm], **style
-        )
+        axes.errorbar(100 * savings.value, distance.value, distance.error, 100 * savings.error, "o", label=LABELS[arm])
     most = max(100 * found["savings"].value for found in results.values())
     axes.set(xlabel="steps saved at temperature 0.6, %", ylabel="nats a token from the base model")
     axes.set(xlim=(0, most + 5), ylim=(0, None), title="SmolLM2-135M on its own traces (± a standard error)")

@@ -1,5 +1,6 @@
 """`run`: takes the stages in order, and skips those that have finished with the same settings and inputs."""
 
+import os
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -114,7 +115,7 @@ def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: 
         folder.begin(stage.name, folder.key(stage.inputs, stage.after), stage.output, overwrite)
     attempt, started = folder.attempts[stage.name], time.monotonic()
     try:
-        peak, work_seconds = run_apart(partial(stage.work, job, job.folder / stage.output), lock)
+        peak, work_seconds = run_apart(partial(_perform, stage, job), lock)
     except SupertokError as error:
         raise SupertokError(f"Stage {stage.name} failed, and earlier stages are kept. {error}") from None
     seconds = round(time.monotonic() - started, 1)
@@ -123,6 +124,13 @@ def _run_stage(job: Job, stage: Stage, folder: RunFolder, lock: int, overwrite: 
     attempt.finished, attempt.grades, attempt.has_old_grades = True, stage.grades, False
     folder.save()
     return seconds
+
+
+def _perform(stage: Stage, job: Job) -> None:
+    """In the stage's own process, before it imports torch."""
+    if job.config.run.synthetic:  # so tiny a model gains little from threads, and on a busy machine runs 7 times slower
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    stage.work(job, job.folder / stage.output)
 
 
 def make_job(recipe: DictConfig, folder: PathLike) -> Job:
