@@ -20,7 +20,6 @@ from warm import WarmVerl
 from supertok_rl import read_problems, read_traces
 from supertok_rl.analysis.stats import paired
 from supertok_rl.analysis.wording import points, signed_share, with_bounds
-from supertok_rl.config import Config
 from supertok_rl.hosts.verl.names import AGENT_LOOP
 from supertok_rl.pipeline.demo.testbed import build_testbed
 from supertok_rl.progress import say
@@ -32,7 +31,7 @@ _HARM = 0.02  # under a bound of 1%, the exit closes too few of these traces to 
 _RECORDING = {"samples": 2, "max_tokens": 224, "temperature": 1, "top_p": 1, "engine": "transformers", "probes": True}
 _COMMON = (
     f"actor_rollout_ref.rollout.agent.default_agent_loop={AGENT_LOOP}",
-    f"supertok.reward.shaping_weight={Config().reward.shaping_weight}",
+    "supertok.reward.shaping_weight=5",  # what the race kept for this task
     "supertok.stopping.chunk_tokens=16",  # so the thinking runs on past a stop about as far as on a streaming engine
 )
 _THRESHOLD = "supertok.stopping.probe_threshold={}"
