@@ -130,9 +130,10 @@ def test_the_first_screen_has_the_figure_and_every_command(show, traces_page):
     page = show(traces_page)
     assert re.fullmatch(r"\d+\.\d% of the thinking is waste", page.locator("h2").first.inner_text())
     commands = page.locator("#advice pre").all()
-    assert [command.inner_text().split()[1] for command in commands] == ["calibrate", "generate", "train", "extend"]
+    # These are too few problems to calibrate on.
+    assert [command.inner_text().split()[1] for command in commands] == ["generate", "generate", "train", "extend"]
     assert all(command.evaluate(IN_VIEW) for command in commands)
-    commands[0].click()
+    commands[-1].click()
     assert shlex.split(page.evaluate("getSelection().toString()"))[2] == str(traces_page.with_name("my  traces.jsonl"))
 
 
