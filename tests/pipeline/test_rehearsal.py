@@ -50,7 +50,8 @@ def test_every_stage_runs_small_and_both_trainings_at_full_length(rehearsed):
     assert len(traces) == 16 * 4 and sum(len(trace.token_ids) for trace in traces) < 150 * len(traces)
     for stage in ("sft", "control"):
         record = json.loads((rehearsed.small / stage / "sft.json").read_text())
-        assert record["steps"] == 2 and record["traces"]["base_tokens"] > 2 * 300
+        assert record["steps"] == 2 * (stage == "sft")  # a control that is its own teacher does not train
+        assert record["traces"]["base_tokens"] > 2 * 300
     assert [step["response_length/min"] for step in read_metrics(rehearsed.small).values()] == [200, 200]
 
 
