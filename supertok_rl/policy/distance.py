@@ -19,6 +19,7 @@ from supertok_rl.policy.model import Model
 from supertok_rl.policy.predictions import Predictions, by_token, entropy_of
 from supertok_rl.policy.teacher import step_starts
 from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.token_bytes import offsets_of
 
 
 class Reference(NamedTuple):
@@ -107,7 +108,7 @@ def _respelled(example: Example, starts: list[int], steps: np.ndarray) -> Exampl
 
 
 def _sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(values, np.cumsum(lengths) - lengths)
+    return np.add.reduceat(values, offsets_of(lengths)[:-1])
 
 
 def _arrays(columns: Sequence[Tensor]) -> list[np.ndarray]:

@@ -13,6 +13,7 @@ from supertok_rl.policy.choices import follow_chances, later_parts, options_of, 
 from supertok_rl.policy.examples import CLOSING, PROMPT, Example, padded
 from supertok_rl.policy.model import Model, final_states, finish_logits, rows_per_chunk
 from supertok_rl.vocab.table import Supertokens
+from supertok_rl.vocab.token_bytes import offsets_of
 
 _PASSED_OVER = 0.2  # about as often as the policy emits a first part where a phrase would have fitted
 
@@ -24,7 +25,7 @@ def as_a_policy_parses(merged: Example, table: Supertokens | None) -> Example:
     lengths = merged.step_lengths(table)
     random = np.random.default_rng(zlib.crc32(merged.ids.tobytes()))  # so that a resumed run sees the same
     is_passed_over = (lengths > 1) & (random.random(len(merged)) < _PASSED_OVER)
-    return merged.expanded(table).merged(table, alone=(np.cumsum(lengths) - lengths)[is_passed_over])
+    return merged.expanded(table).merged(table, alone=offsets_of(lengths)[:-1][is_passed_over])
 
 
 def teacher_inputs(batch: Sequence[Example], table: Supertokens | None) -> dict[str, Tensor]:
@@ -44,7 +45,7 @@ def teacher_inputs(batch: Sequence[Example], table: Supertokens | None) -> dict[
 def step_starts(merged: Sequence[Example], table: Supertokens | None) -> np.ndarray:
     """Where each step of the responses starts, among all their base tokens."""
     lengths = np.concatenate([example.step_lengths(table)[example.roles != PROMPT] for example in merged])
-    return np.cumsum(lengths) - lengths
+    return offsets_of(lengths)[:-1]
 
 
 class Lesson(NamedTuple):
