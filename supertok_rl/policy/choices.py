@@ -2,7 +2,7 @@
 
 Any token that starts with the base model's next token will do, so the student's probabilities are summed over the
 tokens that share a first part, and that sum must match the teacher's. Within such a group, a phrase deserves the
-teacher's probability that its later parts follow.
+teacher's probability that its later parts follow. After a first part alone, what its phrases took is spoken for.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ NO_OPTION = -1
 # Traces at a low temperature make a phrase look surer than it is elsewhere, and a wrong commitment cannot be undone.
 MOST_SHARE = 0.9
 _MOST_LOG_ODDS = 50.0
+# A phrase that runs past the end of the thinking makes the policy go on, which costs many steps and saves one or two.
+STOP_WEIGHT = 20.0
 
 
 def options_of(examples: Sequence[Example], table: Supertokens) -> Tensor:
@@ -32,6 +34,19 @@ def options_of(examples: Sequence[Example], table: Supertokens) -> Tensor:
     options = np.where(phrases < 0, NO_OPTION, phrases.astype(np.int64) + table.first_id)
     options[:, 0] = ids
     return torch.from_numpy(options[roles != PROMPT])
+
+
+def choice_weights(examples: Sequence[Example], table: Supertokens) -> Tensor:
+    """For each response token: STOP_WEIGHT if a phrase from there would overrun the end of the thinking, else 1."""
+    beginnings = {entry.ids[:length] for entry in table for length in range(1, len(entry.ids))}
+    ids = np.concatenate([example.ids for example in examples])
+    roles = np.concatenate([example.roles for example in examples])
+    weights = np.ones(len(ids), np.float32)
+    for stop in np.flatnonzero((roles[:-1] == THINKING) & ~np.isin(roles[1:], (THINKING, PROMPT))) + 1:
+        for start in range(max(0, stop - table.lengths.max()), stop):
+            if tuple(ids[start:stop].tolist()) in beginnings:
+                weights[start] = STOP_WEIGHT
+    return torch.from_numpy(weights[roles != PROMPT])
 
 
 def later_parts(options: Tensor) -> Tensor:
@@ -60,11 +75,13 @@ class Groups(NamedTuple):
     new: slice  # the supertokens
     firsts: Tensor  # each group's first part
     of_phrase: Tensor  # each supertoken's group
+    seconds: Tensor  # each supertoken's second part
 
     @classmethod
     def of(cls, table: Supertokens | None, base_size: int, device: torch.device) -> "Groups":
-        firsts = torch.tensor([entry.ids[0] for entry in table or ()], dtype=torch.long, device=device)
-        return cls(slice(base_size, base_size + len(firsts)), *firsts.unique(return_inverse=True))
+        pairs = torch.tensor([entry.ids[:2] for entry in table or ()], dtype=torch.long, device=device).reshape(-1, 2)
+        firsts, of_phrase = pairs[:, 0].unique(return_inverse=True)
+        return cls(slice(base_size, base_size + len(pairs)), firsts, of_phrase, pairs[:, 1])
 
     def odds(self, logits: Tensor) -> Tensor:
         """Of each supertoken against its first part alone."""
@@ -73,6 +90,19 @@ class Groups(NamedTuple):
     def gains(self, odds: Tensor) -> Tensor:
         """What each group's phrases add to the log-probability of its first part."""
         return odds.new_zeros(len(odds), len(self.firsts)).index_add(1, self.of_phrase, odds).log1p()
+
+    def shares(self, logits: Tensor, came: Tensor) -> Tensor:
+        """Each supertoken's share of its group, in the rows where its first part `came`, and 0 in the others."""
+        odds = self.odds(logits)
+        return odds / self.gains(odds)[:, self.of_phrase].exp() * (self.firsts[self.of_phrase] == came[:, None])
+
+    def left_over(self, teacher: Tensor, shares_before: Tensor) -> Tensor:
+        """The `teacher`'s probabilities, less what the phrases that were passed over a step before have taken.
+
+        Without this a phrase's second part has two chances, and the policy writes it more often than the base model.
+        """
+        left = teacher.index_add(1, self.seconds, shares_before, alpha=-1).maximum((1 - MOST_SHARE) * teacher)
+        return left.div_(left.sum(1, keepdim=True))
 
     def by_first_part(self, probabilities: Tensor) -> Tensor:
         firsts = self.firsts[self.of_phrase]

@@ -62,10 +62,9 @@ def _choice(head: Head, rows: Tensor, part: slice) -> np.ndarray:
     """
     groups, sums = head.groups, rows.new_zeros(2, len(rows))
     for chunk in head.chunks(part):
-        odds, options = groups.odds(head.logits(rows, chunk)), head.options[chunk]
-        share = odds / groups.gains(odds)[:, groups.of_phrase].exp()
-        share = (share * (groups.firsts[groups.of_phrase] == options[:, :1])).clamp(max=1 - 1e-4)
-        by_column = odds.new_zeros(len(odds), groups.new.stop)
+        options = head.options[chunk]
+        share = groups.shares(head.logits(rows, chunk), options[:, 0]).clamp(max=1 - 1e-4)
+        by_column = share.new_zeros(len(share), groups.new.stop)
         follows = by_column.scatter(1, options.clamp(min=0), head.chances[chunk] + 1e-12)[:, groups.new]
         likelier = torch.xlogy(follows, (share + (1 - share) * follows) / follows.clamp(min=1e-12))
         cost = -(1 - follows) * torch.log1p(-share) - likelier

@@ -128,7 +128,8 @@ class ExampleMaker:
         if trace.truncated or reading.thinking.unfinished:
             self.counts["unfinished"] += 1
         elif ending is not None:
-            ids, roles = [*ids, ending], np.append(roles, ANSWER if reading.thinking.closed else roles[-1])
+            ends_answer = reading.thinking.closed or roles[-1] == ANSWER
+            ids, roles = [*ids, ending], np.append(roles, ANSWER if ends_answer else FRAME)
         # With no template and no BOS a prompt can be empty, and the first token would have nothing to follow.
         prompt_ids = self.tokenizer.encode(prompt) or self.tokenizer.encode("\n")
         roles = np.concatenate([np.full(len(prompt_ids), PROMPT), roles])

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from supertok_rl.policy.choices import NO_OPTION, Groups, follow_chances, leak_loss, options_of, shares_of
+from supertok_rl.policy.choices import NO_OPTION, Groups, choice_weights, follow_chances, leak_loss, options_of, shares_of
 from supertok_rl.policy.examples import ANSWER, Example
 from supertok_rl.policy.model import Model, finish_logits
 from supertok_rl.policy.predictions import Predictions, by_token, entropy_of
@@ -62,16 +62,20 @@ class Head:
         self, model: Model, table: Supertokens, examples: Sequence[Example], seen: Observations, own: bool
     ) -> None:
         self.model, self.table, self.seen, self._own = model, table, seen, own
-        _, self._firsts, of_phrase = Groups.of(table, table.first_id, seen.states.device)
-        others = len(self._firsts)
-        columns = torch.arange(others + 1 + len(table), device=of_phrase.device)
-        self.groups = Groups(slice(others + 1, len(columns)), columns[:others], of_phrase)
-        column_of = torch.cat([columns[others].repeat(table.first_id), columns[self.groups.new]])
-        column_of[self._firsts] = self.groups.firsts
+        whole = Groups.of(table, table.first_id, seen.states.device)
+        self._firsts, others = whole.firsts, len(whole.firsts)
+        columns = torch.arange(others + 1 + len(table), device=seen.states.device)
+        new = slice(others + 1, len(columns))
+        column_of = torch.cat([columns[others].repeat(table.first_id), columns[new]])
+        column_of[self._firsts] = columns[:others]
+        self.groups = Groups(new, columns[:others], whole.of_phrase, column_of[whole.seconds])
         options = options_of(examples, table).to(columns.device)
         self.options = torch.where(options == NO_OPTION, NO_OPTION, column_of[options])
         self.chances = follow_chances(options, seen.log_probs)
-        self._shares = shares_of(self.chances) if own else _fewest_tokens(examples, table, options)
+        if own:
+            self._shares = shares_of(self.chances) * choice_weights(examples, table)[:, None].to(columns.device)
+        else:
+            self._shares = _fewest_tokens(examples, table, options)
 
     def chunks(self, part: slice) -> Sequence[Tensor]:
         """The rows of `part` at which a step starts."""

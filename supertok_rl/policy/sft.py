@@ -83,7 +83,8 @@ def _sft(traces: TraceSource, source: str, out: Path, config: Config, overwrite:
     objective = _objective(usual_author(maker.authors), source, config.sft)
     checkpoints = Checkpoints(out.resolve(), source, network, examples, config, layout, objective)
     distils = checkpoints.objective == "distill"
-    teaching = replace(config.sft, mode=config.sft.mode or ("lora" if distils else "layers"))
+    mode = config.sft.mode or ("lora" if distils else "layers")
+    teaching = replace(config.sft, mode=mode, objective=checkpoints.objective)
     if arguments.should_save:
         checkpoints.mention_others()
         if config.sft.objective == "auto":

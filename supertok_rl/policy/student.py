@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from typing import Any
 
 import torch
@@ -27,14 +28,17 @@ IGNORED = -100  # the label of prompts and padding
 # As tried on a model of this width. They fall with its square root, which gives an 8B model the rates in common use.
 _LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 1e-4, "full": 3e-5, "rows": 0.0}, 576
 # `extend` has fitted the output rows to the same loss, so steps mostly add noise. The input rows still have far to go.
-_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3}
+_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3, "groups": 0.3}
 
 
 class Student(nn.Module):
     """Unless everything trains, the new rows learn as float32 shifts beside the frozen matrices.
 
-    The optimiser then holds no state for old rows, and cannot move them. Given the `base_size` of the vocabulary, the
-    student gets a teacher to distil from. Without it, it learns by cross-entropy.
+    The optimiser then holds no state for old rows. Given the `base_size` of the vocabulary, the student gets a teacher
+    to distil from. Without it, it learns by cross-entropy.
+
+    In distilling, a first part's output row and its phrases' also share a shift. The first part has to give up the
+    probability that its phrases take, or the group as a whole is too likely.
     """
 
     def __init__(
@@ -55,6 +59,8 @@ class Student(nn.Module):
         if table is not None and settings.mode != "full":
             for name, matrix in self._matrices().items():
                 self.shifts[name] = torch.zeros_like(matrix[self.new], dtype=torch.float32)
+            if settings.objective == "distill" and settings.mode != "rows":
+                self.shifts["groups"] = self.shifts["output"].new_zeros(len(self._groups().firsts), matrix.shape[1])
             self._hooks.append(model.get_input_embeddings().register_forward_hook(self._shift_inputs))
         self._adapters: list[Any] = []  # a list, so that the model is not registered a second time
         if settings.mode == "lora":
@@ -64,6 +70,10 @@ class Student(nn.Module):
 
     def _matrices(self) -> dict[str, Tensor]:
         return {"input": self.model.get_input_embeddings().weight, "output": self.model.get_output_embeddings().weight}
+
+    def _groups(self, device: torch.device | None = None) -> Groups:
+        base_size = self.new.start if self.teacher is None else self.teacher.base_size
+        return Groups.of(self.table, base_size, device or torch.device("cpu"))
 
     def _shift_inputs(self, embedding: nn.Module, inputs: tuple[Tensor], embedded: Tensor) -> Tensor:
         return shift_embeddings(embedding, inputs[0], embedded, self.new.start, self.shifts["input"])
@@ -93,7 +103,7 @@ class Student(nn.Module):
         ]
         for name, shift in self.shifts.items():
             share = settings.rows_learning_rate * (1 if self.teacher is None else _ROW_RATES_IN_DISTILLING[name])
-            groups.append({"params": [shift], "lr": share * typical_entry(matrices[name])})
+            groups.append({"params": [shift], "lr": share * typical_entry(matrices.get(name, matrices["output"]))})
         return [group for group in groups if group["params"]]
 
     def forward(
@@ -104,39 +114,60 @@ class Student(nn.Module):
         The sum is divided by a batch's usual count of tokens. Its own count would make a token of a short trace weigh
         more, and the policy would learn to skip its checks.
         """
-        if self.teacher is not None:
-            lesson, groups = self.teacher(**spelled), Groups.of(self.table, self.teacher.base_size, labels.device)
-        scored = labels != IGNORED
+        lesson = None if self.teacher is None else self.teacher(**spelled)
+        scored, groups = labels != IGNORED, self._groups(labels.device)
+        before = nn.functional.pad(labels, (1, -1), value=IGNORED)[scored]  # each step's last, within its response
         states, labels, in_answer = final_states(self.model, input_ids)[scored], labels[scored], in_answer[scored]
         head = self.model.get_output_embeddings()
+        weights = {"weight": head.weight, "bias": head.bias, **{n: s for n, s in self.shifts.items() if n != "input"}}
+        weights = {name: weight for name, weight in weights.items() if weight is not None}
 
-        def loss_of(chunk: slice, states: Tensor, weight: Tensor, *rest: Tensor) -> Tensor:
-            logits = nn.functional.linear(states, weight, None if head.bias is None else rest[0])
-            if self.shifts:
-                logits[:, self.new] += nn.functional.linear(states, rest[-1]).to(logits.dtype)
-            log_probs = finish_logits(self.model, logits).log_softmax(1)
-            if self.teacher is None:
+        def loss_of(chunk: slice, own_states: Tensor, *leaves: Tensor) -> Tensor:
+            logits_at = partial(self._logits, groups, **dict(zip(weights, leaves, strict=True)))
+            log_probs = logits_at(own_states).log_softmax(1)
+            if self.teacher is None or lesson is None:
                 loss = nn.functional.nll_loss(log_probs, labels[chunk], reduction="sum")
             else:
-                wanted = self.teacher.probabilities(lesson, chunk)
+                with torch.no_grad():
+                    first = groups.shares(logits_at(states[[chunk.start - 1]]), before[chunk][:1])
+                    passed_over = torch.cat([first, groups.shares(log_probs[:-1], before[chunk][1:])])
+                    wanted = groups.left_over(self.teacher.probabilities(lesson, chunk), passed_over)
                 loss = groups.loss(log_probs, wanted, lesson.options[chunk], lesson.shares[chunk])
             if self.new.stop and self.settings.leak_weight and in_answer[chunk].any():
                 loss = loss + self.settings.leak_weight * leak_loss(log_probs, self.new, in_answer[chunk])
             return loss
 
-        weights = [head.weight, head.bias, self.shifts.get("output")]
-        total = chunked_sum(loss_of, states, [w for w in weights if w is not None], rows_per_chunk(len(head.weight)))
+        total = chunked_sum(loss_of, states, list(weights.values()), rows_per_chunk(len(head.weight)))
         return {"loss": total / usual_tokens}
+
+    def _logits(
+        self, groups: Groups, states: Tensor, /, weight: Tensor, bias: Tensor | None = None, **shifts: Tensor
+    ) -> Tensor:
+        logits = nn.functional.linear(states, weight, bias)
+        if shifts:
+            columns, added = _output_shifts(groups, shifts)
+            logits.index_add_(1, columns, nn.functional.linear(states, added).to(logits.dtype))
+        return finish_logits(self.model, logits)
 
     @torch.no_grad()
     def merged(self) -> Model:
         """The plain model with all that was learnt. The student is spent after this."""
         for hook in self._hooks:
             hook.remove()
-        for name, shift in self.shifts.items():
-            matrix = self._matrices()[name]
-            matrix[self.new] = (matrix[self.new].float() + shift).to(matrix.dtype)
+        if self.shifts:
+            changes = (self.new, self.shifts["input"]), _output_shifts(self._groups(), dict(self.shifts))
+            for matrix, (rows, added) in zip(self._matrices().values(), changes, strict=True):
+                matrix[rows] = (matrix[rows].float() + added).to(matrix.dtype)
         return self._adapters[0].merge_and_unload() if self._adapters else self.model
+
+
+def _output_shifts(groups: Groups, shifts: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """The output rows that move, and what is added to each."""
+    new = torch.arange(groups.new.start, groups.new.stop, device=groups.firsts.device)
+    if "groups" not in shifts:
+        return new, shifts["output"]
+    shared = shifts["groups"]
+    return torch.cat([new, groups.firsts]), torch.cat([shifts["output"] + shared[groups.of_phrase], shared])
 
 
 def _with_lora(model: Model, settings: SftConfig) -> Any:

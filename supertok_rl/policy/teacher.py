@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from supertok_rl.policy.choices import follow_chances, later_parts, options_of, shares_of
+from supertok_rl.policy.choices import choice_weights, follow_chances, later_parts, options_of, shares_of
 from supertok_rl.policy.examples import CLOSING, PROMPT, Example, padded
 from supertok_rl.policy.model import Model, final_states, finish_logits, rows_per_chunk
 from supertok_rl.vocab.table import Supertokens
@@ -37,6 +37,7 @@ def teacher_inputs(batch: Sequence[Example], table: Supertokens | None) -> dict[
         "ids": ids[:, :-1],
         "scored": scored[:, 1:],
         "options": ids[scored][:, None] if table is None else options_of(spelled, table),
+        "weights": torch.ones(int(scored.sum())) if table is None else choice_weights(spelled, table),
         "starts": torch.from_numpy(step_starts(batch, table)),
         "copied": roles[scored] == CLOSING,
     }
@@ -70,14 +71,16 @@ class Teacher(nn.Module):
         return super().train(False)
 
     @torch.no_grad()
-    def forward(self, ids: Tensor, scored: Tensor, options: Tensor, starts: Tensor, copied: Tensor) -> Lesson:
+    def forward(
+        self, ids: Tensor, scored: Tensor, options: Tensor, weights: Tensor, starts: Tensor, copied: Tensor
+    ) -> Lesson:
         states = final_states(self.model, ids)[scored]
         log_probs = torch.zeros(len(states), device=states.device)
         for rows in later_parts(options).nonzero()[:, 0].split(rows_per_chunk(self.base_size)):
             log_probs[rows] = -nn.functional.cross_entropy(
                 self._logits(states[rows]), options[rows, 0], reduction="none"
             )
-        shares = shares_of(follow_chances(options, log_probs))
+        shares = shares_of(follow_chances(options, log_probs)) * weights[:, None]
         return Lesson(states[starts], options[starts], shares[starts], copied[starts])
 
     @torch.no_grad()
