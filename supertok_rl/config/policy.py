@@ -67,4 +67,5 @@ class GateConfig(Section):
     max_rate_error: float = setting(1.5, _GATE, "After cross-entropy, the factor that the phrase rate may be off.", 1)
     max_leak: float = setting(0.05, _GATE, "The share of answer tokens that may be supertokens.", 0, 1)
     min_savings: float = setting(0.5, _GATE, "Sampled savings, as a share of the table's on held-out traces.", 0)
+    max_step_growth: float = setting(0.0, _GATE, "How far sampled steps may exceed the control's, as a share.", 0)
     max_accuracy_drop: float = setting(0.05, _GATE, "How far accuracy may be below the control's.", 0, 1)

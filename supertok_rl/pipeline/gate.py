@@ -135,6 +135,8 @@ def judge(measures: dict[str, Estimate], limits: GateConfig, imitates: bool = Tr
     check("leak", -np.inf, leak, "max_leak", "supertokens take {:.1%} of the probability in answers", keep_out)
     check("sampled_leak", -np.inf, leak, "max_leak", "{:.1%} of its answers' tokens are supertokens", keep_out)
     check("sampled_savings", least_savings, np.inf, "min_savings", "its thinking saves only {:.1%} of its steps")
+    longer, write_less = "it takes {:+.1%} steps on the control's", "Its text has grown. Lower extend.max_cost"
+    check("step_change", -np.inf, limits.max_step_growth, "max_step_growth", longer, write_less)
     check("accuracy_change", -drop, np.inf, "max_accuracy_drop", "accuracy is {:+.1%} on the control's")
     if "excess_bits" not in measures:
         result.warnings.append(
@@ -234,15 +236,21 @@ def _sampled_measures(
     def grades(responses: list[Trace]) -> np.ndarray:
         return per_problem(responses, [(trace.correct is True, trace.correct is not None) for trace in responses])
 
-    ours, tokenizer = _sample(model, asked, files[0], config), load_tokenizer(model, config.chat)
+    def all_steps(responses: list[Trace]) -> np.ndarray:
+        return per_problem(responses, [(len(tokenizer.trace_ids(trace)),) for trace in responses])[0]
+
+    ours, theirs = _sample(model, asked, files[0], config), _sample(control, asked, files[1], config)
+    tokenizer = load_tokenizer(model, config.chat)
     counts = [count_steps(trace, tokenizer, config.moves) for trace in ours]
     steps, base_steps, leaked, answer_steps = per_problem(ours, counts)
     measures = {
         "sampled_savings": estimate(_savings, steps, base_steps),
         "sampled_leak": estimate(np.divide, leaked, answer_steps),
+        # Fewer steps for a text are no gain if the policy writes more of it.
+        "step_change": estimate(lambda steps, base: steps / base - 1, all_steps(ours), all_steps(theirs)),
     }
     if any(problem.ground_truth is not None for problem in asked):
-        our_grades, their_grades = grades(ours), grades(_sample(control, asked, files[1], config))
+        our_grades, their_grades = grades(ours), grades(theirs)
         measures["accuracy"] = estimate(np.divide, *our_grades)
         measures["control_accuracy"] = estimate(np.divide, *their_grades)
         measures["accuracy_change"] = estimate(

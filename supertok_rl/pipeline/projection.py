@@ -111,7 +111,7 @@ class Projection:
             size = min(size * more_text, mining.size or mining.max_size)
         contexts, head_tokens = budgets(self.full.config.extend, size)
         head_tokens = min(head_tokens, self._traces[0] * self._lengths.mean())
-        input_rows = rehearsed["input rows"] * contexts * size / record["snippets"]
+        input_rows = rehearsed["input rows"] * contexts * size / max(record["snippets"], 1)
         return input_rows + rehearsed["output rows"] * head_tokens / record["head_tokens"]
 
     @cached_property

@@ -1,5 +1,6 @@
 """What each supertoken costs one model, in nats: to choose it a step early, and to read it from one row."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from supertok_rl.policy.examples import PROMPT, Example
 from supertok_rl.policy.model import Model, finish_logits
-from supertok_rl.policy.output_rows import Head, Observations
+from supertok_rl.policy.output_rows import Head
 from supertok_rl.policy.predictions import Predictions, by_token
 from supertok_rl.policy.teacher import step_starts
 from supertok_rl.vocab.table import Supertokens
@@ -17,6 +18,7 @@ from supertok_rl.vocab.table import Supertokens
 _READING_LEFT = 0.5  # SFT takes away about half of the reading cost, and little of the other
 _PRIOR_USES = 3  # a phrase that was hardly seen is taken to cost what the others do
 _LEAST_SAVINGS = 0.5
+_SHARE_READ = 1 / 3  # of the output rows' sample: a mean for each phrase needs less text than a row does
 
 
 class Costs(NamedTuple):
@@ -34,18 +36,20 @@ class Costs(NamedTuple):
         return total <= max(most, total[order[enough]])
 
 
-def measure_costs(
-    model: Model, table: Supertokens, examples: Sequence[Example], seen: Observations, leak_weight: float
-) -> Costs:
-    """The model has its input rows, and `seen` is what it made of the examples in base ids."""
-    saving = table.lengths - 1
-    head, half = Head(model, table, examples, seen, own=True), len(seen.states) // 2
+def choice_costs(head: Head, leak_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """By supertoken: the cost for each step saved, and how often it is rightly chosen. It needs no input rows."""
+    count = len(head.seen.states)
     # Each half is judged by rows that were fitted on the other, since a rare phrase's row learns its few uses by heart.
-    halves = slice(0, half), slice(half, len(seen.states))
+    halves = slice(0, count // 2), slice(count // 2, count)
     judged = [_choice(head, head.fit(leak_weight, one), other) for one, other in (halves, halves[::-1])]
-    choice, chosen = np.sum(judged, 0)
-    reading, uses = _reading(model, table, examples, seen.states)
-    return Costs(_per_use(reading, uses) / saving, _per_use(choice, chosen) / saving, chosen * saving)
+    cost, chosen = np.sum(judged, 0)
+    return _per_use(cost, chosen) / (head.table.lengths - 1), chosen
+
+
+def reading_costs(model: Model, table: Supertokens, examples: Sequence[Example], base_states: Tensor) -> np.ndarray:
+    """For each step saved. The model has its input rows, and `base_states` are its own on the examples in base ids."""
+    read = examples[: math.ceil(_SHARE_READ * len(examples))]
+    return _per_use(*_reading(model, table, read, base_states)) / (table.lengths - 1)
 
 
 def _per_use(cost: np.ndarray, uses: np.ndarray) -> np.ndarray:

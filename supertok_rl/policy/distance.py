@@ -16,6 +16,7 @@ from torch import Tensor
 from supertok_rl.policy.choices import NO_OPTION, Groups, options_of
 from supertok_rl.policy.examples import PROMPT, Example
 from supertok_rl.policy.model import Model
+from supertok_rl.policy.output_rows import observe
 from supertok_rl.policy.predictions import Predictions, by_token, entropy_of
 from supertok_rl.policy.teacher import step_starts
 from supertok_rl.vocab.table import Supertokens
@@ -40,11 +41,8 @@ class Distance(NamedTuple):
 
 
 def read_reference(model: Model, base_size: int, examples: Sequence[Example]) -> Reference:
-    def columns(seen: Predictions) -> tuple[Tensor, Tensor]:
-        log_probs = seen.logits[:, :base_size].log_softmax(1)
-        return log_probs.gather(1, seen.ids[:, None])[:, 0], entropy_of(log_probs)
-
-    return Reference(*_arrays(by_token(model, examples, "Reading with the base policy", columns)))
+    seen = observe(model, base_size, examples)
+    return Reference(*_arrays([seen.log_probs, seen.entropy]))
 
 
 def measure_distance(

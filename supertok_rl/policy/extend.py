@@ -11,10 +11,10 @@ import torch
 from supertok_rl.config import Config, ConfigLike, as_config
 from supertok_rl.config.policy import ExtendConfig
 from supertok_rl.errors import InputError
-from supertok_rl.policy.costs import Costs, measure_costs
+from supertok_rl.policy.costs import Costs, choice_costs, reading_costs
 from supertok_rl.policy.decode_only import write_tokenizer
 from supertok_rl.policy.examples import Example, ExampleMaker, sample_traces, training_traces
-from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows
+from supertok_rl.policy.input_rows import choose_snippets, distill_input_rows, thinking_steps
 from supertok_rl.policy.model import (
     Model,
     context_length,
@@ -116,38 +116,54 @@ def _distill(
     model: Model, table: Supertokens, examples: Sequence[Example], author: str | None, config: Config
 ) -> tuple[Supertokens, dict[str, Any]]:
     """Give the model its rows. Returns the table that it now has, and what extend.json records."""
-    settings = config.extend
-    contexts, head_tokens = budgets(settings, len(table))
-    snippets = choose_snippets(examples, table, contexts, np.random.default_rng(config.seed % 2**32))
-    if not snippets:
-        raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
-    steps = np.unique(np.concatenate(snippets))
-    unseen = len(table) - int((steps >= table.first_id).sum())
-    if unseen:
-        say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
+    settings, random = config.extend, np.random.default_rng(config.seed % 2**32)
+    most_contexts, head_tokens = budgets(settings, len(table))
+    unseen = _count_unseen(examples, table)
     spare_rows = [matrix[table.first_id :].clone() for matrix in _matrices(model)]
     add_mean_rows(model, table)
-    with timed("input rows"):
-        distill_input_rows(model, table, snippets, settings)
 
-    excerpts, positions = [], 0
-    for example in examples:
-        if positions < head_tokens:
-            excerpts.append(example.abridged(_WINDOW, context_length(model.config)))
-            positions += excerpts[-1].response_length
+    excerpts = _excerpts(examples, head_tokens, context_length(model.config))
     with timed("output rows"):
         seen = observe(model, table.first_id, excerpts)
-        own = are_own(author, model.name_or_path, seen.surprise)
-        findings: dict[str, Any] = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
-        # On another model's traces the costs would be those of a text that SFT has yet to teach.
+    own = are_own(author, model.name_or_path, seen.surprise)
+    findings: dict[str, Any] = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
+    contexts = np.full(len(table), most_contexts)
+    if own:  # On another model's traces the costs would be those of a text that SFT has yet to teach.
+        with timed("output rows"):
+            choice, chosen = choice_costs(Head(model, table, excerpts, seen, own), settings.leak_weight)
+        contexts = np.minimum(contexts, chosen.round().astype(int))  # a row that the policy never writes is never read
+
+    snippets = choose_snippets(examples, table, contexts, random)
+    with timed("input rows"):
+        distill_input_rows(model, table, snippets, settings)
+    with timed("output rows"):
         if own and settings.max_cost is not None:
-            costs = measure_costs(model, table, excerpts, seen, settings.leak_weight)
+            costs = Costs(reading_costs(model, table, excerpts, seen.states), choice, chosen * (table.lengths - 1))
             kept = costs.worthwhile(settings.max_cost)
             findings["costs"] = _listed(table, costs, kept)
             table = _keep(model, table, kept, spare_rows)
         head = Head(model, table, excerpts, seen, own)
         head.write(head.fit(settings.leak_weight))
-    return table, {"snippets": len(snippets), "head_tokens": positions} | findings
+    return table, {"snippets": len(snippets), "head_tokens": len(seen.states)} | findings
+
+
+def _count_unseen(examples: Sequence[Example], table: Supertokens) -> int:
+    unseen = len(table) - int((np.unique(thinking_steps(examples, table)) >= table.first_id).sum())
+    if unseen == len(table):
+        raise InputError("No supertoken occurs in the traces' thinking. Give the traces that the table was mined on.")
+    if unseen:
+        say(f"{unseen:,} supertokens occur in none of the sampled traces; their input rows are not distilled.")
+    return unseen
+
+
+def _excerpts(examples: Sequence[Example], tokens: int, context: int) -> list[Example]:
+    """Of the first examples, as many as give that many response tokens."""
+    excerpts, positions = [], 0
+    for example in examples:
+        if positions < tokens:
+            excerpts.append(example.abridged(_WINDOW, context))
+            positions += excerpts[-1].response_length
+    return excerpts
 
 
 def _listed(table: Supertokens, costs: Costs, kept: np.ndarray) -> list[dict[str, Any]]:

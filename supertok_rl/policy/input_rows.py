@@ -21,21 +21,21 @@ _SNIPPETS_PER_STEP = 3
 _DEPTH = 0.8  # the share of the layers after which states are matched; the rest are not run
 
 
-def _thinking_steps(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
+def thinking_steps(examples: Sequence[Example], table: Supertokens) -> np.ndarray:
     """The merged thinking of all the examples, end to end."""
     merged = (example.merged(table) for example in examples)
     return np.concatenate([example.ids[example.roles == THINKING] for example in merged])
 
 
 def choose_snippets(
-    examples: Sequence[Example], table: Supertokens, contexts: int, random: np.random.Generator
+    examples: Sequence[Example], table: Supertokens, contexts: np.ndarray, random: np.random.Generator
 ) -> list[np.ndarray]:
-    """Runs of merged thinking that between them show each supertoken `contexts` times, if the traces do.
+    """Runs of merged thinking that between them show each supertoken its number of `contexts`, if the traces do.
 
     It is a greedy cover. Each supertoken in turn gets a snippet around as many of its uses, drawn at random, as it
     still lacks, and a snippet counts for every supertoken that it holds.
     """
-    steps = _thinking_steps(examples, table)
+    steps = thinking_steps(examples, table)
     places = random.permutation(np.flatnonzero(steps >= table.first_id))
     places = places[np.argsort(steps[places], kind="stable")]
     counts = np.bincount(steps[places] - table.first_id, minlength=len(table))
@@ -45,7 +45,7 @@ def choose_snippets(
     opening = examples[0].ids[:1]
     snippets = []
     for index in np.argsort(counts, kind="stable"):  # the rarest first, since their snippets hold common ones too
-        for place in places_of[index][: max(0, contexts - seen[index])]:
+        for place in places_of[index][: max(0, contexts[index] - seen[index])]:
             snippet = steps[max(0, place - _BEFORE) : place + _AFTER + 1]
             np.add.at(seen, snippet[snippet >= table.first_id] - table.first_id, 1)
             snippets.append(np.concatenate([opening, snippet]))
@@ -69,7 +69,7 @@ def distill_input_rows(model: Model, table: Supertokens, snippets: list[np.ndarr
     optimizer = torch.optim.Adagrad([shifts], lr=settings.learning_rate * typical_entry(embedding.weight))
     layers = decoder_layers(model)
     layer = layers[math.ceil(_DEPTH * len(layers)) - 1]
-    parts = torch.cat([torch.ones(table.first_id, dtype=torch.long), torch.from_numpy(table.lengths)])
+    parts = torch.from_numpy(np.pad(table.lengths, (table.first_id, 0), constant_values=1))
 
     starts = range(0, len(snippets), _SNIPPETS_PER_STEP)
     averaged = starts[len(starts) * 2 // 3 :]  # the mean of the last third is less noisy than the last step

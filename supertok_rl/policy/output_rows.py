@@ -48,7 +48,7 @@ def observe(model: Model, base_size: int, examples: Sequence[Example]) -> Observ
         mass, came = seen.logits[:, 0] - log_probs[:, 0], log_probs.gather(1, seen.ids[:, None])[:, 0]
         return seen.states, mass, came, entropy_of(log_probs), seen.roles == ANSWER
 
-    return Observations(*by_token(model, examples, "Reading traces for the output rows", columns))
+    return Observations(*by_token(model, examples, "Reading in base tokens", columns))
 
 
 class Head:

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,10 +9,10 @@ from support.shorthand import MODES, QUICK, assert_only_intended_moved, logits, 
 
 from supertok_rl.config.policy import SftConfig
 from supertok_rl.policy import student as student_module
-from supertok_rl.policy.choices import MOST_SHARE
+from supertok_rl.policy.choices import MOST_SHARE, STOP_WEIGHT, Groups, choice_weights
 from supertok_rl.policy.distance import draw_parse, measure_distance, read_reference
 from supertok_rl.policy.examples import PROMPT, THINKING, Example, ExampleMaker
-from supertok_rl.policy.model import load_model
+from supertok_rl.policy.model import final_states, load_model
 from supertok_rl.policy.sft import sft
 from supertok_rl.policy.student import Student
 from supertok_rl.policy.teacher import as_a_policy_parses
@@ -32,32 +33,68 @@ def plain_loss(model, table, example):
     teacher = logits(model, example.ids.tolist())[:, :first].softmax(1)
     student = logits(model, merged.ids.tolist()).softmax(1)
     parts_of = {first + index: list(entry.ids) for index, entry in enumerate(table)}
-    loss = 0.0
+    loss, passed_over = 0.0, {}
     for step in np.flatnonzero(merged.roles != PROMPT):
         at = len(table.expand(merged.ids[:step]))
-        wanted, got = teacher[at - 1], student[step - 1]
+        wanted, got = teacher[at - 1].clone(), student[step - 1]
+        for second, share in passed_over.items():
+            wanted[second] = max(wanted[second] - share, (1 - MOST_SHARE) * wanted[second])
+        wanted /= wanted.sum()
         grouped = got[:first].clone()
         for token, parts in parts_of.items():
             grouped[parts[0]] += got[token]
         loss += (wanted * (wanted / grouped).log()).sum()
-        came, taken = int(example.ids[at]), 0.0
+        came, taken, passed_over = int(example.ids[at]), 0.0, Counter()
+        for token, parts in parts_of.items():
+            if parts[0] == merged.ids[step]:
+                passed_over[parts[1]] += float(got[token] / grouped[came])
+        rest = example.ids[at:][example.roles[at:] == THINKING].tolist()
+        overruns = rest and any(parts[:-1][: len(rest)] == rest for parts in parts_of.values())
+        weight = STOP_WEIGHT if overruns and example.roles[at] == THINKING else 1
         for token, parts in sorted(parts_of.items(), key=lambda item: -len(item[1])):
             span = slice(at, at + len(parts))
             if example.ids[span].tolist() == parts and (example.roles[span] == THINKING).all():
                 follows = MOST_SHARE * np.prod([teacher[at + n, part] for n, part in enumerate(parts[1:])])
-                loss -= (follows - taken) * (got[token] / grouped[came]).log()
+                loss -= weight * (follows - taken) * (got[token] / grouped[came]).log()
                 taken = follows
-        loss -= (1 - taken) * (got[came] / grouped[came]).log()
+        loss -= weight * (1 - taken) * (got[came] / grouped[came]).log()
     return float(loss)
 
 
 def test_the_chunked_loss_is_the_plain_one(distilled, phrases, thoughts, monkeypatch):
     monkeypatch.setattr(student_module, "rows_per_chunk", lambda _: 7)
-    examples = list(ExampleMaker(load_tokenizer(distilled)).make_all(thoughts[:3]))
+    stops_in_a_phrase = Trace("So, Let me", "Q")
+    examples = list(ExampleMaker(load_tokenizer(distilled)).make_all([*thoughts[:3], stops_in_a_phrase]))
+    assert STOP_WEIGHT in choice_weights(examples, phrases)
     student = Student(load_model(str(distilled)), phrases, SftConfig(mode="rows", leak_weight=0), phrases.first_id)
     loss = student(**_collate([example.merged(phrases) for example in examples], student, usual_tokens=1))["loss"]
     expected = sum(plain_loss(load_model(str(distilled)), phrases, example) for example in examples)
     assert loss.item() == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_second_part_is_as_likely_as_the_teacher_has_it_by_both_routes(phrases):
+    groups, (_, second, *_) = Groups.of(phrases, phrases.first_id, "cpu"), phrases[0].ids
+    teacher, shares = torch.zeros(1, phrases.first_id), torch.zeros(1, len(phrases))
+    teacher[0, [second, second + 1]], shares[0, 0] = torch.tensor([0.6, 0.4]), 0.5
+    assert 0.5 + 0.5 * groups.left_over(teacher, shares)[0, second] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(("truncated", "weighed"), [(False, 1), (True, 0)])
+def test_only_a_real_stop_weighs_more(truncated, weighed, distilled, phrases):
+    tokenizer = load_tokenizer(distilled)
+    examples = list(ExampleMaker(tokenizer).make_all([Trace("So, Let me see. Let", "Q", truncated=truncated)] * 2))
+    assert (choice_weights(examples, phrases) == STOP_WEIGHT).sum() == 2 * weighed
+
+
+def test_merging_keeps_what_the_student_learnt(distilled, phrases):
+    student = Student(load_model(str(distilled)), phrases, SftConfig(mode="layers", objective="distill"))
+    for shift in student.shifts.values():
+        shift.data.normal_(std=0.1)
+    ids, shifts = [5, phrases.first_id, 7], {name: student.shifts[name] for name in ("output", "groups")}
+    with torch.no_grad():
+        states = final_states(student.model, torch.tensor([ids]))[0]
+        learnt = student._logits(student._groups(), states, student.model.lm_head.weight, **shifts)
+    assert torch.allclose(logits(student.merged(), ids), learnt, atol=1e-4)
 
 
 def test_a_student_reads_the_same_text_with_some_phrases_passed_over(distilled, phrases, thoughts):
@@ -75,7 +112,8 @@ def test_the_teacher_stays_frozen_and_copies_only_what_trains(mode, extended, ph
         "supertok_rl.policy.sft.Student", lambda *given: students.append(Student(*given)) or students[-1]
     )
     out = sft(thoughts, start, tmp_path / "out", {"sft": DISTILL | {"mode": mode, "batch_size": 8}})
-    assert_only_intended_moved(start, out, mode, phrases.first_id)
+    first_parts = set() if mode == "rows" else {entry.ids[0] for entry in phrases}
+    assert_only_intended_moved(start, out, mode, phrases.first_id, first_parts)
     trained, ids = students[0], [5, 6, 7]
     assert torch.equal(logits(trained.teacher.model, ids), logits(start, ids))
     copies = set(trained.teacher.parameters()) - set(trained.model.parameters())

@@ -60,6 +60,15 @@ def test_costly_phrases_are_dropped_and_leave_no_trace(spare_rows, fluent, phras
     assert torch.equal(weights(out)[MATRICES[0]][table.first_id : end], weights(whole)[MATRICES[0]][places])
 
 
+def test_no_time_goes_to_rows_that_the_policy_would_never_write(fluent, phrases, thoughts, tmp_path):
+    odd = replace(thoughts[0], response="<think>\nzq qz\n</think>42", token_ids=None)
+    wider = Supertokens.from_phrases([*(entry.text for entry in phrases), "zq qz"], fluent)
+    own = [replace(trace, model=fluent.name) for trace in (*thoughts, odd)]
+    out = extend(own, fluent, wider, tmp_path / "out", {"extend": {"max_cost": None}, "sft": {"held_out": 0}})
+    rows, parts = weights(out)[MATRICES[0]], list(wider[len(phrases)].ids)
+    assert torch.allclose(rows[wider.first_id + len(phrases)], (rows[parts].mean(0) + rows[parts[-1]]) / 2, atol=1e-6)
+
+
 def test_every_phrase_stays_on_another_models_traces(bases, phrases, thoughts, tmp_path):
     out = extend(thoughts[:20], bases["untied"], phrases, tmp_path / "out", {"extend": {"max_cost": 0}})
     assert load_tokenizer(out).supertokens == phrases

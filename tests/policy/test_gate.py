@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
+from supertok_rl import read_traces
 from supertok_rl.config.policy import GateConfig
 from supertok_rl.errors import InputError
 from supertok_rl.pipeline.gate import Estimate, estimate, gate, judge
@@ -36,6 +37,11 @@ def test_a_taught_policy_passes_with_every_measure(taught, fluent, thoughts, tmp
     assert written["accuracy"] > 0.5
     assert written["accuracy_change"] == pytest.approx(written["accuracy"] - written["control_accuracy"])
     assert written["sampled_leak"] < 0.02
+    steps = [
+        sum(len(trace.token_ids) for trace in read_traces(tmp_path / f"gate-{name}.jsonl"))
+        for name in ("samples", "control-samples")
+    ]
+    assert written["step_change"] == pytest.approx(steps[0] / steps[1] - 1)
     assert len((tmp_path / "gate-samples.jsonl").read_text().splitlines()) == 16
 
 
@@ -70,6 +76,7 @@ def test_nothing_held_out_is_said_and_a_base_model_is_refused(taught, fluent, th
     [
         *(("excess_bits", 0.2), ("rate_ratio", 0.5), ("rate_ratio", 2.0), ("leak", 0.1), ("sampled_leak", 0.1)),
         *(("distance", 0.3), ("entropy_ratio", 0.7), ("sampled_savings", 0.05), ("accuracy_change", -0.2)),
+        ("step_change", 0.1),
     ],
 )
 def test_each_check_fails_past_its_limit_and_only_warns_within_noise(name, bad):
