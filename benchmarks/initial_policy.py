@@ -10,6 +10,7 @@ Savings are on the arm's own samples at 0.6. Finished steps are kept in FOLDER, 
 
 import argparse
 import json
+import shutil
 import time
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from data import DATA
+from generated_problems import word_problems
 from matplotlib.figure import Figure
 
 from supertok_rl import mine, read_problems, read_traces
@@ -27,18 +29,20 @@ from supertok_rl.policy.extend import extend
 from supertok_rl.policy.measures import count_steps
 from supertok_rl.policy.model import load_model
 from supertok_rl.policy.sft import sft
-from supertok_rl.runs.atomic import write_json
+from supertok_rl.runs.atomic import write_json, write_jsonl
 from supertok_rl.sampling.generate import generate
 from supertok_rl.vocab.tokenizer import load_tokenizer
 
-MODEL, TRACES = "HuggingFaceTB/SmolLM2-135M-Instruct", DATA / "own"
+MODEL, OWN = "HuggingFaceTB/SmolLM2-135M-Instruct", DATA / "own"
 SAMPLING = {"samples": 1, "max_tokens": 224}
+UNTEMPERED = {"temperature": 1.0, "top_p": 1.0}
 _CROSS_ENTROPY = {"objective": "cross_entropy", "mode": "lora"}
 # Each arm: the verb, the arm that it starts from, and its settings. The paper's recipe gets our time in more epochs,
 # and a rate at which its mean rows can catch up.
 STEPS = {
     "our-table": ("mine", None, {"size": 350}),
     "our-rows": ("extend", "our-table", {}),
+    "more-rows": ("extend", "our-table", {"max_cost": 2.0}),
     "ours": ("sft", "our-rows", {}),
     "paper-table": ("mine", None, {"rule": "paper"}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
@@ -51,9 +55,21 @@ LABELS = {"ours": "ours", "paper": "the paper's recipe"}
 class Study:
     def __init__(self, folder, split):
         self.folder, self.split = folder, split
-        learnt = {trace.prompt for trace in read_traces(TRACES)}
+        learnt = {trace.prompt for trace in read_traces(OWN)}
         unseen = [one for one in read_problems(DATA / "problems" / "gsm8k.jsonl.gz") if one.prompt not in learnt]
         self.problems = unseen[:40] if split == "dev" else unseen[40:104]
+        self.traces = self.gather_traces(unseen[104:604])
+
+    def gather_traces(self, more_problems):
+        traces, words = self.folder / "traces", self.folder / "word-problems.jsonl"
+        if not (traces / "words.jsonl").exists():
+            traces.mkdir(parents=True, exist_ok=True)
+            for file in OWN.iterdir():
+                shutil.copyfile(file, traces / file.name)
+            generate(MODEL, more_problems, traces / "gsm8k.jsonl", {"generate": SAMPLING | UNTEMPERED}, overwrite=True)
+            write_jsonl(words, word_problems("train"))
+            generate(MODEL, read_problems(words), traces / "words.jsonl", {"generate": SAMPLING | {"max_tokens": 128}})
+        return traces
 
     def kept(self, name, compute):
         file = self.folder / f"{name}.json"
@@ -69,11 +85,11 @@ class Study:
         def timed():
             began = time.process_time()
             if verb == "mine":
-                mine(TRACES, MODEL, {"mining": settings}, out=out)
+                mine(self.traces, MODEL, {"mining": settings}, out=out)
             elif verb == "extend":
-                extend(TRACES, MODEL, self.folder / start, out, {"extend": settings})
+                extend(self.traces, MODEL, self.folder / start, out, {"extend": settings})
             else:
-                sft(TRACES, self.folder / start, out, {"sft": settings})
+                sft(self.traces, self.folder / start, out, {"sft": settings})
             return time.process_time() - began
 
         return before + self.kept(f"{arm}-seconds", timed)
@@ -82,7 +98,7 @@ class Study:
         self.build("our-rows")
         with TemporaryDirectory() as scratch:
             settings = {"sft": {"mode": mode, "learning_rate": rate, "steps": 30}}
-            out = sft(TRACES, self.folder / "our-rows", Path(scratch) / "out", settings)
+            out = sft(self.traces, self.folder / "our-rows", Path(scratch) / "out", settings)
             return json.loads((out / "sft.json").read_text())["losses"][-1]["loss"]
 
     def samples(self, name, model, **settings):
@@ -93,7 +109,7 @@ class Study:
 
     def distance(self, model):
         tokenizer = load_tokenizer(model)
-        examples = list(ExampleMaker(tokenizer).make_all(self.samples("base", MODEL, temperature=1.0, top_p=1.0)))
+        examples = list(ExampleMaker(tokenizer).make_all(self.samples("base", MODEL, **UNTEMPERED)))
 
         def base():
             return _lists(read_reference(load_model(MODEL), tokenizer.base_size, examples))

@@ -2,9 +2,8 @@
 
     PYTHONPATH=tests OMP_NUM_THREADS=1 python benchmarks/word_problems.py POLICY FOLDER
 
-POLICY is the arm `ours` of initial_policy.py. The problems are generated, and easy enough for SmolLM2-135M to solve a
-good share. It seldom boxes an answer, so the last number of a finished response is graded. `--pilot` samples the base
-model on other problems, which is how their difficulty was set.
+POLICY is the arm `ours` of initial_policy.py. SmolLM2-135M seldom boxes an answer, so the last number of a finished
+response is graded. The split `pilot` set the problems' difficulty, and `dev` is for tuning.
 """
 
 import argparse
@@ -12,9 +11,9 @@ import os
 import re
 import subprocess
 from pathlib import Path
-from random import Random
 
 import numpy as np
+from generated_problems import SPLITS, word_problems
 from initial_policy import MODEL
 from support.engine import on_vllm, seconds_computing, supertok_command, tokens_computed
 
@@ -23,27 +22,7 @@ from supertok_rl.analysis.stats import paired
 from supertok_rl.analysis.wording import points, signed_share, with_bounds
 from supertok_rl.runs.atomic import write_jsonl
 
-NAMES = ("Tom", "Maria", "Ben", "Lily", "Omar", "Grace", "Paul", "Nina")
-THINGS = ("apples", "pencils", "books", "marbles", "cookies", "stickers", "shells", "cards")
-KINDS = (
-    ("{name} has {a} {things} and buys {b} more. How many {things} does {name} have now?", lambda a, b: a + b),
-    ("{name} has {a} {things} and gives away {b}. How many {things} does {name} have left?", lambda a, b: a - b),
-    (
-        "{name} has {b} boxes with {a} {things} in each. How many {things} are there in total?",
-        lambda a, b: a * b,
-    ),
-    ("{name} buys {b} {things} that cost ${a} each. How much does {name} pay in total?", lambda a, b: a * b),
-)
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
-
-
-def problems(count, is_pilot):
-    random, rows = Random(0), {}
-    while len(rows) < 1000:
-        (wording, solve), a, b = random.choice(KINDS), random.randint(6, 12), random.randint(2, 5)
-        rows[wording.format(name=random.choice(NAMES), things=random.choice(THINGS), a=a, b=b)] = solve(a, b)
-    listed = [{"problem": problem, "answer": answer} for problem, answer in rows.items()]
-    return listed[-count:] if is_pilot else listed[:count]
 
 
 def sample(model, folder, name):
@@ -77,14 +56,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("policy")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--pilot", action="store_true")
+    parser.add_argument("--split", choices=SPLITS, default="test")
     arguments = parser.parse_args()
-    write_jsonl(arguments.folder / "problems.jsonl", problems(40 if arguments.pilot else 400, arguments.pilot))
+    write_jsonl(arguments.folder / "problems.jsonl", word_problems(arguments.split))
     base_right, base_steps = sample(MODEL, arguments.folder, "base")
-    if not arguments.pilot:
-        right, steps = sample(arguments.policy, arguments.folder, "policy")
-        print("accuracy, points:", with_bounds(paired.accuracy_change(base_right, right).change, points))
-        print("steps:", with_bounds(paired.relative_change(base_steps, steps).change, signed_share))
+    right, steps = sample(arguments.policy, arguments.folder, "policy")
+    print("accuracy, points:", with_bounds(paired.accuracy_change(base_right, right).change, points))
+    print("steps:", with_bounds(paired.relative_change(base_steps, steps).change, signed_share))
 
 
 main()

@@ -16,8 +16,7 @@ from supertok_rl.policy.examples import PROMPT, THINKING, Example
 from supertok_rl.vocab.table import Supertokens
 
 NO_OPTION = -1
-# Traces at a low temperature make a phrase look surer than it is elsewhere, and a wrong commitment cannot be undone.
-MOST_SHARE = 0.9
+MOST_SHARE = 0.9  # the head is sometimes wrongly sure, and a commitment cannot be undone
 _MOST_LOG_ODDS = 50.0
 # A phrase that runs past the end of the thinking makes the policy go on, which costs many steps and saves one or two.
 STOP_WEIGHT = 20.0
@@ -63,8 +62,12 @@ def follow_chances(options: Tensor, log_probs: Tensor) -> Tensor:
 
 
 def shares_of(chances: Tensor) -> Tensor:
-    """How a group's probability is best divided among the options: each gets what no longer one has taken."""
-    taken = torch.cat([chances[:, :1], MOST_SHARE * chances[:, 1:]], 1)
+    """How a group's probability is best divided among the options: each gets what no longer one has taken.
+
+    A phrase is taught only where it fits, which at temperature 1 is as often as it deserves. At 0.6 it fits more often,
+    by about the root of its chance.
+    """
+    taken = torch.cat([chances[:, :1], MOST_SHARE * chances[:, 1:].sqrt()], 1)
     by_longer = nn.functional.pad(taken.flip(1).cummax(1).values.flip(1)[:, 1:], (0, 1))
     return (taken - by_longer).clamp(min=0)
 

@@ -38,6 +38,7 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 
 # On a CPU: for each supertoken, and for the square root of their number. More is better, so a GPU takes a multiple.
 _CONTEXTS, _HEAD_TOKENS, _GPU_MULTIPLE = 5, 2400, 4
+_USED_ROW_MULTIPLE = 3
 _MOST_HEAD_TOKENS = 400_000
 _WINDOW = 512  # response tokens of one trace for the output rows: its start, middle, close and answer
 
@@ -117,7 +118,7 @@ def _distill(
 ) -> tuple[Supertokens, dict[str, Any]]:
     """Give the model its rows. Returns the table that it now has, and what extend.json records."""
     settings, random = config.extend, np.random.default_rng(config.seed % 2**32)
-    most_contexts, head_tokens = budgets(settings, len(table))
+    usual_contexts, head_tokens = budgets(settings, len(table))
     unseen = _count_unseen(examples, table)
     spare_rows = [matrix[table.first_id :].clone() for matrix in _matrices(model)]
     add_mean_rows(model, table)
@@ -127,11 +128,12 @@ def _distill(
         seen = observe(model, table.first_id, excerpts)
     own = are_own(author, model.name_or_path, seen.surprise)
     findings: dict[str, Any] = {"own_traces": own, "surprise": seen.surprise, "unseen_supertokens": unseen}
-    contexts = np.full(len(table), most_contexts)
+    contexts = np.full(len(table), usual_contexts)
     if own:  # On another model's traces the costs would be those of a text that SFT has yet to teach.
         with timed("output rows"):
             choice, chosen = choice_costs(Head(model, table, excerpts, seen, own), settings.leak_weight)
-        contexts = np.minimum(contexts, chosen.round().astype(int))  # a row that the policy never writes is never read
+        # A row is read as often as it is written, so the time that unused ones would take goes to the others.
+        contexts = np.minimum(_USED_ROW_MULTIPLE * contexts, chosen.round().astype(int))
 
     snippets = choose_snippets(examples, table, contexts, random)
     with timed("input rows"):

@@ -54,7 +54,7 @@ def plain_loss(model, table, example):
         for token, parts in sorted(parts_of.items(), key=lambda item: -len(item[1])):
             span = slice(at, at + len(parts))
             if example.ids[span].tolist() == parts and (example.roles[span] == THINKING).all():
-                follows = MOST_SHARE * np.prod([teacher[at + n, part] for n, part in enumerate(parts[1:])])
+                follows = MOST_SHARE * np.prod([teacher[at + n, part] for n, part in enumerate(parts[1:])]) ** 0.5
                 loss -= weight * (follows - taken) * (got[token] / grouped[came]).log()
                 taken = follows
         loss -= weight * (1 - taken) * (got[came] / grouped[came]).log()
