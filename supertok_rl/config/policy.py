@@ -13,7 +13,7 @@ _EXTENSION, _SFT, _GATE = Result.EXTENSION, Result.SFT, Result.GATE
 class ExtendConfig(Section):
     init: str = setting("distill", _EXTENSION, "`mean` averages the parts' rows.", choices=("distill", "mean"))
     traces: int = setting(2000, _EXTENSION, "The most traces to sample from.", 1)
-    contexts: int | None = setting(None, _EXTENSION, "Snippets for each supertoken. Unset, 5, or 20 on a GPU.", 1)
+    contexts: int | None = setting(None, _EXTENSION, "Snippets for a usual supertoken. Unset, 5, or 20 on a GPU.", 1)
     learning_rate: float = setting(0.25, _EXTENSION, "Of the input rows, as a share of a typical entry.", 0, 10)
     head_tokens: int | None = setting(None, _EXTENSION, "Positions to fit output rows on. Unset, by the table.", 1)
     leak_weight: float = setting(4.0, _EXTENSION, "Extra weight on keeping supertokens out of answers.", 0, 1000)

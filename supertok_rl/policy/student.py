@@ -28,7 +28,7 @@ IGNORED = -100  # the label of prompts and padding
 # As tried on a model of this width. They fall with its square root, which gives an 8B model the rates in common use.
 _LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 1e-4, "full": 3e-5, "rows": 0.0}, 576
 # `extend` has fitted the output rows to the same loss, so steps mostly add noise. The input rows still have far to go.
-_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3, "groups": 0.3}
+_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3, "groups": 1.0}
 
 
 class Student(nn.Module):
