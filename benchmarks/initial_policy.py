@@ -42,11 +42,11 @@ _CROSS_ENTROPY = {"objective": "cross_entropy", "mode": "lora"}
 STEPS = {
     "our-table": ("mine", None, {"size": 350}),
     "our-rows": ("extend", "our-table", {}),
-    "more-rows": ("extend", "our-table", {"max_cost": 2.0}),
-    "ours": ("sft", "our-rows", {}),
-    "paper-table": ("mine", None, {"rule": "paper"}),
+    "more-rows": ("extend", "our-table", {"max_cost": 1.8}),
+    "ours": ("sft", "more-rows", {"epochs": 1.5}),
+    "paper-table": ("mine", None, {"rule": "paper", "size": 25}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
-    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 1.75, "rows_learning_rate": 0.02}),
+    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2.3, "rows_learning_rate": 0.02}),
 }
 RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,)}
 LABELS = {"ours": "ours", "paper": "the paper's recipe"}
