@@ -11,7 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from supertok_rl.policy.choices import NO_OPTION, Groups, choice_weights, follow_chances, leak_loss, options_of, shares_of
+from supertok_rl.policy.choices import (
+    NO_OPTION,
+    Groups,
+    choice_weights,
+    follow_chances,
+    leak_loss,
+    options_of,
+    shares_of,
+)
 from supertok_rl.policy.examples import ANSWER, Example
 from supertok_rl.policy.model import Model, finish_logits
 from supertok_rl.policy.predictions import Predictions, by_token, entropy_of
