@@ -2,8 +2,9 @@
 
     OMP_NUM_THREADS=1 python benchmarks/initial_policy.py FOLDER [ARM...] [--dev] [--plot FILE] [--rates]
 
-Every arm learns from the model's own answers to GSM8K, sampled at 0.6, and is measured on other GSM8K problems: 64 for
-the report, and 40 more for tuning. Distance and entropy are the gate's, on the base model's samples at temperature 1.
+The arms learn from the model's own answers: 560 given ones to GSM8K at temperature 0.6, 500 more at 1, and 300 to
+generated word problems at 0.6. `paper-250` has only the first. All are measured on other GSM8K problems: 64 for the
+report, and 40 more for tuning. Distance and entropy are the gate's, on the base model's samples at temperature 1.
 Savings are on the arm's own samples at 0.6. Finished steps are kept in FOLDER, so a rerun only prints.
 `--rates` instead tries learning rates for each mode, by the loss on the last 10 of 30 traces, all new.
 """
@@ -36,20 +37,24 @@ from supertok_rl.vocab.tokenizer import load_tokenizer
 MODEL, OWN = "HuggingFaceTB/SmolLM2-135M-Instruct", DATA / "own"
 SAMPLING = {"samples": 1, "max_tokens": 224}
 UNTEMPERED = {"temperature": 1.0, "top_p": 1.0}
-_CROSS_ENTROPY = {"objective": "cross_entropy", "mode": "lora"}
+_CROSS_ENTROPY = {"objective": "cross_entropy", "mode": "lora", "rows_learning_rate": 0.02}
 # Each arm: the verb, the arm that it starts from, and its settings. The paper's recipe gets our time in more epochs,
 # and a rate at which its mean rows can catch up.
 STEPS = {
     "our-table": ("mine", None, {"size": 350}),
     "our-rows": ("extend", "our-table", {}),
     "more-rows": ("extend", "our-table", {"max_cost": 1.8}),
+    "ours-short": ("sft", "our-rows", {"steps": 150}),
     "ours": ("sft", "more-rows", {"epochs": 1.5}),
     "paper-table": ("mine", None, {"rule": "paper", "size": 25}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
-    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2.3, "rows_learning_rate": 0.02}),
+    "paper": ("sft", "paper-rows", _CROSS_ENTROPY | {"epochs": 2.3}),
+    "paper-250-table": ("mine", None, {"rule": "paper"}),
+    "paper-250-rows": ("extend", "paper-250-table", {"init": "mean"}),
+    "paper-250": ("sft", "paper-250-rows", _CROSS_ENTROPY | {"epochs": 1.75}),
 }
-RATES = {"layers": (1e-4, 3e-4, 1e-3), "full": (3e-5, 1e-4), "lora": (5e-4,)}
-LABELS = {"ours": "ours", "paper": "the paper's recipe"}
+RATES = {"lora": (2e-4, 5e-4), "layers": (3e-5, 1e-4, 3e-4), "full": (1e-5, 3e-5)}
+METHODS = {"ours": ("ours-short", "ours"), "the paper's recipe": ("paper", "paper-250")}
 
 
 class Study:
@@ -80,16 +85,16 @@ class Study:
     def build(self, arm):
         """Returns the CPU seconds of it and of all that it is made from."""
         (verb, start, settings), out = STEPS[arm], self.folder / arm
-        before = self.build(start) if start else 0
+        before, traces = self.build(start) if start else 0, OWN if arm.startswith("paper-250") else self.traces
 
         def timed():
             began = time.process_time()
             if verb == "mine":
-                mine(self.traces, MODEL, {"mining": settings}, out=out)
+                mine(traces, MODEL, {"mining": settings}, out=out)
             elif verb == "extend":
-                extend(self.traces, MODEL, self.folder / start, out, {"extend": settings})
+                extend(traces, MODEL, self.folder / start, out, {"extend": settings})
             else:
-                sft(self.traces, self.folder / start, out, {"sft": settings})
+                sft(traces, self.folder / start, out, {"sft": settings})
             return time.process_time() - began
 
         return before + self.kept(f"{arm}-seconds", timed)
@@ -119,17 +124,19 @@ class Study:
 
     def measures(self, arm):
         minutes, model = self.build(arm) / 60, self.folder / arm
-        found = self.kept(f"{arm}-{self.split}", lambda: self.distance(model))
-        nats, tokens, entropy, step_entropy, base_entropy = map(np.array, found)
+        sums = self.kept(f"{arm}-{self.split}", lambda: self.distance(model))
+        nats, tokens, entropy, step_entropy, base_entropy = map(np.array, sums)
         tokenizer = load_tokenizer(model)
         steps, base_steps, *_ = np.array([count_steps(trace, tokenizer) for trace in self.samples(arm, model)]).T
         print(f"{arm}: {len(tokenizer.supertokens)} supertokens, {minutes:.1f} CPU minutes")
-        return {
+        found = {
             "distance": estimate(np.divide, nats, tokens),
             "entropy": estimate(np.divide, entropy, base_entropy),
             "entropy of steps": estimate(np.divide, step_entropy, base_entropy),
             "savings": estimate(lambda ours, base: 1 - ours / base, steps, base_steps),
         }
+        print("  " + ", ".join(f"{name} {one.value:.3f} ± {one.error:.3f}" for name, one in found.items()))
+        return found | {"minutes": minutes}
 
 
 def _lists(columns):
@@ -140,9 +147,12 @@ def plot(results, out):
     figure = Figure(figsize=(6, 4), layout="constrained")
     axes = figure.subplots()
     axes.fill_between([12, 100], 0, 0.06, color="#009E73", alpha=0.15, label="target")
-    for arm, found in results.items():
-        savings, distance = found["savings"], found["distance"]
-        axes.errorbar(100 * savings.value, distance.value, distance.error, 100 * savings.error, "o", label=LABELS[arm])
+    for colour, (method, arms) in zip(("#0072B2", "#D55E00"), METHODS.items(), strict=True):
+        for index, arm in enumerate(arm for arm in arms if arm in results):
+            savings, distance = results[arm]["savings"], results[arm]["distance"]
+            point, label = (100 * savings.value, distance.value), None if index else method
+            axes.errorbar(*point, distance.error, 100 * savings.error, "o", color=colour, label=label)
+            axes.annotate(f"{results[arm]['minutes']:.0f} min", point, (0, 8), textcoords="offset points", ha="center")
     most = max(100 * found["savings"].value for found in results.values())
     axes.set(xlabel="steps saved at temperature 0.6, %", ylabel="nats a token from the base model")
     axes.set(xlim=(0, most + 5), ylim=(0, None), title="SmolLM2-135M on its own traces (± a standard error)")
@@ -153,7 +163,7 @@ def plot(results, out):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("arms", nargs="*", default=list(LABELS))
+    parser.add_argument("arms", nargs="*", default=[arm for arms in METHODS.values() for arm in arms])
     parser.add_argument("--dev", action="store_true")
     parser.add_argument("--rates", action="store_true")
     parser.add_argument("--plot", type=Path)
@@ -165,7 +175,6 @@ def main():
         return
     for arm in arguments.arms:
         results[arm] = study.measures(arm)
-        print("  " + ", ".join(f"{name} {one.value:.3f} ± {one.error:.3f}" for name, one in results[arm].items()))
     if arguments.plot:
         plot(results, arguments.plot)
 

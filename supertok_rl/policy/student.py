@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import partial
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ IGNORED = -100  # the label of prompts and padding
 # As tried on a model of this width. They fall with its square root, which gives an 8B model the rates in common use.
 _LEARNING_RATES, _TRIED_WIDTH = {"lora": 5e-4, "layers": 1e-4, "full": 3e-5, "rows": 0.0}, 576
 # `extend` has fitted the output rows to the same loss, so steps mostly add noise. The input rows still have far to go.
-_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3, "groups": 1.0}
+_ROW_RATES_IN_DISTILLING = {"input": 6.0, "output": 0.3, "shared": 1.0}
 
 
 class Student(nn.Module):
@@ -60,7 +59,7 @@ class Student(nn.Module):
             for name, matrix in self._matrices().items():
                 self.shifts[name] = torch.zeros_like(matrix[self.new], dtype=torch.float32)
             if settings.objective == "distill" and settings.mode != "rows":
-                self.shifts["groups"] = self.shifts["output"].new_zeros(len(self._groups().firsts), matrix.shape[1])
+                self.shifts["shared"] = self.shifts["output"].new_zeros(len(self._groups().firsts), matrix.shape[1])
             self._hooks.append(model.get_input_embeddings().register_forward_hook(self._shift_inputs))
         self._adapters: list[Any] = []  # a list, so that the model is not registered a second time
         if settings.mode == "lora":
@@ -116,36 +115,38 @@ class Student(nn.Module):
         """
         lesson = None if self.teacher is None else self.teacher(**spelled)
         scored, groups = labels != IGNORED, self._groups(labels.device)
-        before = nn.functional.pad(labels, (1, -1), value=IGNORED)[scored]  # each step's last, within its response
+        previous = nn.functional.pad(labels, (1, -1), value=IGNORED)[scored]  # a response's first step has none
         states, labels, in_answer = final_states(self.model, input_ids)[scored], labels[scored], in_answer[scored]
-        head = self.model.get_output_embeddings()
-        weights = {"weight": head.weight, "bias": head.bias, **{n: s for n, s in self.shifts.items() if n != "input"}}
-        weights = {name: weight for name, weight in weights.items() if weight is not None}
+        weights = self._head_weights()
 
         def loss_of(chunk: slice, own_states: Tensor, *leaves: Tensor) -> Tensor:
-            logits_at = partial(self._logits, groups, **dict(zip(weights, leaves, strict=True)))
-            log_probs = logits_at(own_states).log_softmax(1)
+            own_weights = dict(zip(weights, leaves, strict=True))
+            log_probs = self._logits(own_states, own_weights, groups).log_softmax(1)
             if self.teacher is None or lesson is None:
                 loss = nn.functional.nll_loss(log_probs, labels[chunk], reduction="sum")
             else:
                 with torch.no_grad():
-                    first = groups.shares(logits_at(states[[chunk.start - 1]]), before[chunk][:1])
-                    passed_over = torch.cat([first, groups.shares(log_probs[:-1], before[chunk][1:])])
+                    before_chunk = self._logits(states[[chunk.start - 1]], own_weights, groups)
+                    passed_over = groups.shares(torch.cat([before_chunk, log_probs[:-1]]), previous[chunk])
                     wanted = groups.left_over(self.teacher.probabilities(lesson, chunk), passed_over)
                 loss = groups.loss(log_probs, wanted, lesson.options[chunk], lesson.shares[chunk])
             if self.new.stop and self.settings.leak_weight and in_answer[chunk].any():
                 loss = loss + self.settings.leak_weight * leak_loss(log_probs, self.new, in_answer[chunk])
             return loss
 
-        total = chunked_sum(loss_of, states, list(weights.values()), rows_per_chunk(len(head.weight)))
+        total = chunked_sum(loss_of, states, list(weights.values()), rows_per_chunk(len(weights["weight"])))
         return {"loss": total / usual_tokens}
 
-    def _logits(
-        self, groups: Groups, states: Tensor, /, weight: Tensor, bias: Tensor | None = None, **shifts: Tensor
-    ) -> Tensor:
-        logits = nn.functional.linear(states, weight, bias)
-        if shifts:
-            columns, added = _output_shifts(groups, shifts)
+    def _head_weights(self) -> dict[str, Tensor]:
+        head = self.model.get_output_embeddings()
+        weights = {"weight": head.weight, "bias": head.bias}
+        weights |= {name: shift for name, shift in self.shifts.items() if name != "input"}
+        return {name: weight for name, weight in weights.items() if weight is not None}
+
+    def _logits(self, states: Tensor, weights: dict[str, Tensor], groups: Groups) -> Tensor:
+        logits = nn.functional.linear(states, weights["weight"], weights.get("bias"))
+        if self.shifts:
+            columns, added = _output_shifts(groups, weights)
             logits.index_add_(1, columns, nn.functional.linear(states, added).to(logits.dtype))
         return finish_logits(self.model, logits)
 
@@ -155,7 +156,7 @@ class Student(nn.Module):
         for hook in self._hooks:
             hook.remove()
         if self.shifts:
-            changes = (self.new, self.shifts["input"]), _output_shifts(self._groups(), dict(self.shifts))
+            changes = (self.new, self.shifts["input"]), _output_shifts(self._groups(), self._head_weights())
             for matrix, (rows, added) in zip(self._matrices().values(), changes, strict=True):
                 matrix[rows] = (matrix[rows].float() + added).to(matrix.dtype)
         return self._adapters[0].merge_and_unload() if self._adapters else self.model
@@ -164,9 +165,9 @@ class Student(nn.Module):
 def _output_shifts(groups: Groups, shifts: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
     """The output rows that move, and what is added to each."""
     new = torch.arange(groups.new.start, groups.new.stop, device=groups.firsts.device)
-    if "groups" not in shifts:
+    if "shared" not in shifts:
         return new, shifts["output"]
-    shared = shifts["groups"]
+    shared = shifts["shared"]
     return torch.cat([new, groups.firsts]), torch.cat([shifts["output"] + shared[groups.of_phrase], shared])
 
 

@@ -90,10 +90,11 @@ def test_merging_keeps_what_the_student_learnt(distilled, phrases):
     student = Student(load_model(str(distilled)), phrases, SftConfig(mode="layers", objective="distill"))
     for shift in student.shifts.values():
         shift.data.normal_(std=0.1)
-    ids, shifts = [5, phrases.first_id, 7], {name: student.shifts[name] for name in ("output", "groups")}
+    assert "shared" in student.shifts
+    ids = [5, phrases.first_id, 7]
     with torch.no_grad():
         states = final_states(student.model, torch.tensor([ids]))[0]
-        learnt = student._logits(student._groups(), states, student.model.lm_head.weight, **shifts)
+        learnt = student._logits(states, student._head_weights(), student._groups())
     assert torch.allclose(logits(student.merged(), ids), learnt, atol=1e-4)
 
 
@@ -112,8 +113,7 @@ def test_the_teacher_stays_frozen_and_copies_only_what_trains(mode, extended, ph
         "supertok_rl.policy.sft.Student", lambda *given: students.append(Student(*given)) or students[-1]
     )
     out = sft(thoughts, start, tmp_path / "out", {"sft": DISTILL | {"mode": mode, "batch_size": 8}})
-    first_parts = set() if mode == "rows" else {entry.ids[0] for entry in phrases}
-    assert_only_intended_moved(start, out, mode, phrases.first_id, first_parts)
+    assert_only_intended_moved(start, out, mode, phrases.first_id, distilled=phrases)
     trained, ids = students[0], [5, 6, 7]
     assert torch.equal(logits(trained.teacher.model, ids), logits(start, ids))
     copies = set(trained.teacher.parameters()) - set(trained.model.parameters())

@@ -63,7 +63,7 @@ def test_two_processes_train_the_model_that_one_does(kind, mode, launched, exten
         out = launched / f"{layout}-{kind}-{mode}"
         old, new = logits(start, ids), logits(alone, ids)
         assert (logits(out, ids) - new).norm() < 0.01 * (new - old).norm()
-        assert_only_intended_moved(start, out, mode, phrases.first_id)
+        assert_only_intended_moved(start, out, mode, phrases.first_id, phrases if objective else ())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

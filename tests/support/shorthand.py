@@ -38,8 +38,8 @@ def logits(model, ids):
     return model(torch.tensor([ids])).logits[0].float()
 
 
-def assert_only_intended_moved(before, after, mode, first_id=None, first_parts=()):
-    """For a three-layer model under QUICK. `first_id` is None for a control. `first_parts` move in the head."""
+def assert_only_intended_moved(before, after, mode, first_id=None, distilled=()):
+    """For a three-layer model under QUICK. `first_id` is None for a control. `distilled` is a table."""
     old, new = weights(before), weights(after)
     assert old.keys() == new.keys()
     for name in old:
@@ -48,7 +48,7 @@ def assert_only_intended_moved(before, after, mode, first_id=None, first_parts=(
             assert moved.any(), name
         elif "embed_tokens" in name or "lm_head" in name:
             rows = [] if first_id is None else list(range(first_id, first_id + len(PHRASES)))
-            old_rows = sorted(first_parts) if "lm_head" in name else []
+            old_rows = sorted({entry.ids[0] for entry in distilled}) if "lm_head" in name and mode != "rows" else []
             assert moved.any(1).nonzero()[:, 0].tolist() == old_rows + rows, name
         else:
             pattern = {"rows": "^$", "lora": r"_proj\.weight", "layers": r"layers\.[02]\."}[mode]
