@@ -15,7 +15,7 @@ from supertok_rl.policy.predictions import Predictions, by_token
 from supertok_rl.policy.teacher import step_starts
 from supertok_rl.vocab.table import Supertokens
 
-_READING_LEFT = 0.5  # SFT takes away about half of the reading cost, and little of the other
+_READING_LEFT = 0.5  # SFT reduces the reading cost, and hardly the other
 _PRIOR_USES = 3  # a phrase that was hardly seen is taken to cost what the others do
 _LEAST_SAVINGS = 0.5
 _SHARE_READ = 1 / 3  # of the output rows' sample: a mean for each phrase needs less text than a row does

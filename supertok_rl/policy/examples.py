@@ -116,19 +116,20 @@ class ExampleMaker:
         prompt = self._prompt(trace)
         ids, ending = self._response(trace)
         reading = self._read(ids, prompt)
-        text = reading.tokens.raw
+        text, thinking = reading.tokens.raw, reading.thinking
         if not text.strip():
             self.counts["empty"] += 1
             return None
         if (tagged := self._with_one_opening(reading, prompt)) != text:
             ids = self.tokenizer.encode(tagged.decode(errors="replace"))
-        roles = self.roles(ids, prompt)
+            reading = self._read(ids, prompt)
+        roles = self._roles(reading, prompt)
         if self._cuts and trace.correct and not trace.truncated:
-            ids, roles = self._cut(ids, prompt) or (ids, roles)
-        if trace.truncated or reading.thinking.unfinished:
+            ids, roles = self._cut(reading, prompt) or (ids, roles)
+        if trace.truncated or thinking.unfinished:
             self.counts["unfinished"] += 1
         elif ending is not None:
-            ends_answer = reading.thinking.closed or roles[-1] == ANSWER
+            ends_answer = thinking.closed or roles[-1] == ANSWER
             ids, roles = [*ids, ending], np.append(roles, ANSWER if ends_answer else FRAME)
         # With no template and no BOS a prompt can be empty, and the first token would have nothing to follow.
         prompt_ids = self.tokenizer.encode(prompt) or self.tokenizer.encode("\n")
@@ -137,9 +138,11 @@ class ExampleMaker:
 
     def roles(self, ids: Ids, prompt: str) -> np.ndarray:
         """The part that each id of a response plays. With no tags it is all thinking, unless the prompt closed that."""
-        reading = self._read(ids, prompt)
+        return self._roles(self._read(ids, prompt), prompt)
+
+    def _roles(self, reading: Reading, prompt: str) -> np.ndarray:
         if not reading.thinking.opened and closes_thinking(prompt, self._reader.styles):
-            return np.full(len(ids), ANSWER)
+            return np.full_like(reading.token_zones, ANSWER)
         return reading.token_zones
 
     def report(self) -> None:
@@ -149,13 +152,12 @@ class ExampleMaker:
         if self.counts["read"] == self.counts["empty"]:
             raise InputError("Every trace is empty. Check that `response` is the column that holds the text.")
 
-    def _cut(self, ids: list[int], prompt: str) -> tuple[list[int], np.ndarray] | None:
-        reading = self._read(ids, prompt)
+    def _cut(self, reading: Reading, prompt: str) -> tuple[list[int], np.ndarray] | None:
         if (span := needless_span(reading)) is None:
             return None
         (start, end), text = span, reading.tokens.raw
         shorter = self.tokenizer.encode((text[:start] + text[end:]).decode(errors="replace"))
-        self.counts.update(cut=1, cut_tokens=len(ids) - len(shorter))
+        self.counts.update(cut=1, cut_tokens=len(reading.token_zones) - len(shorter))
         reading = self._read(shorter, prompt)
         # From the token that ends the last kept paragraph to the first of the closing tag.
         first, last = reading.tokens.bounds.searchsorted([start, reading.thinking.blocks[-1][1]], "right") - 1
