@@ -44,7 +44,8 @@ STEPS = {
     "our-table": ("mine", None, {"size": 350}),
     "our-rows": ("extend", "our-table", {}),
     "more-rows": ("extend", "our-table", {"max_cost": 1.8}),
-    "ours-short": ("sft", "our-rows", {"steps": 150}),
+    "most-rows": ("extend", "our-table", {"max_cost": 2.8}),
+    "ours-short": ("sft", "most-rows", {"steps": 150}),
     "ours": ("sft", "more-rows", {"epochs": 1.5}),
     "paper-table": ("mine", None, {"rule": "paper", "size": 25}),
     "paper-rows": ("extend", "paper-table", {"init": "mean"}),
@@ -54,7 +55,7 @@ STEPS = {
     "paper-250": ("sft", "paper-250-rows", _CROSS_ENTROPY | {"epochs": 1.75}),
 }
 RATES = {"lora": (2e-4, 5e-4), "layers": (3e-5, 1e-4, 3e-4), "full": (1e-5, 3e-5)}
-METHODS = {"ours": ("ours-short", "ours"), "the paper's recipe": ("paper", "paper-250")}
+METHODS = {"ours": ("ours", "ours-short"), "the paper's recipe": ("paper", "paper-250")}
 
 
 class Study:
