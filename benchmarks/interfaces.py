@@ -88,7 +88,9 @@ def model_verbs(demo, folder, scale):
     training += [f"data.val_files={problems}", f"trainer.total_training_steps={2 * scale}"]
     # So short an SFT would not pass the gate.
     whole = [f"supertok.run.traces=[{tiny}]", "supertok.run.synthetic=false", f"supertok.sft.steps={30 * scale}"]
-    whole += [f"supertok.gate.{limit}" for limit in ("max_distance=99", "min_entropy=0", "max_leak=1")]
+    whole += [
+        f"supertok.gate.{limit}" for limit in ("max_distance=99", "min_entropy=0", "max_leak=1", "max_step_growth=9")
+    ]
     whole += ["supertok.gate.max_accuracy_drop=1"]
     return {
         "doctor": ["--model", model, "--problems", problems, "--traces", tiny],

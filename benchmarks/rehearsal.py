@@ -20,6 +20,7 @@ RECIPE = [
     *("supertok.run.trace_problems=80", "supertok.run.eval_problems=24", "supertok.run.eval_samples=2"),
     *("supertok.mining.size=24", "supertok.gate.problems=8", "supertok.reward.unfinished=grade"),
     "supertok.gate.max_distance=9",  # the timing needs every stage, whatever so little SFT does to the policy
+    "supertok.gate.max_step_growth=9",
     *("supertok.gate.min_entropy=0", "supertok.gate.min_savings=0", "supertok.gate.max_accuracy_drop=1"),
     *("data.max_prompt_length=64", "data.max_response_length=64", "data.train_batch_size=4"),
     *("actor_rollout_ref.actor.ppo_mini_batch_size=2", "actor_rollout_ref.actor.ppo_max_token_len_per_gpu=640"),

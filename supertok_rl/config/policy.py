@@ -61,7 +61,7 @@ class GateConfig(Section):
     problems: int = setting(64, _GATE, "Prompts to sample from.", 1)
     samples: int = setting(2, _GATE, "Responses to each prompt. 0 skips the sampled measures.", 0)
     max_tokens: int | None = setting(None, _GATE, "Tokens per response. Unset, generate.max_tokens.", 1)
-    max_distance: float = setting(0.15, _GATE, "The most nats a token from the control, over any parse.", 0)
+    max_distance: float = setting(0.12, _GATE, "The most nats a token from the control, over any parse.", 0)
     min_entropy: float = setting(0.9, _GATE, "The least entropy, as a share of the control's.", 0)
     max_excess: float = setting(0.1, _GATE, "After cross-entropy, the most bits per byte over the control's.", 0)
     max_rate_error: float = setting(1.5, _GATE, "After cross-entropy, the factor that the phrase rate may be off.", 1)
