@@ -142,7 +142,7 @@ class ExampleMaker:
 
     def _roles(self, reading: Reading, prompt: str) -> np.ndarray:
         if not reading.thinking.opened and closes_thinking(prompt, self._reader.styles):
-            return np.full_like(reading.token_zones, ANSWER)
+            return np.full(len(reading.tokens.ids), ANSWER)
         return reading.token_zones
 
     def report(self) -> None:
@@ -157,7 +157,7 @@ class ExampleMaker:
             return None
         (start, end), text = span, reading.tokens.raw
         shorter = self.tokenizer.encode((text[:start] + text[end:]).decode(errors="replace"))
-        self.counts.update(cut=1, cut_tokens=len(reading.token_zones) - len(shorter))
+        self.counts.update(cut=1, cut_tokens=len(reading.tokens.ids) - len(shorter))
         reading = self._read(shorter, prompt)
         # From the token that ends the last kept paragraph to the first of the closing tag.
         first, last = reading.tokens.bounds.searchsorted([start, reading.thinking.blocks[-1][1]], "right") - 1

@@ -59,7 +59,8 @@ class Student(nn.Module):
             for name, matrix in self._matrices().items():
                 self.shifts[name] = torch.zeros_like(matrix[self.new], dtype=torch.float32)
             if settings.objective == "distill" and settings.mode != "rows":
-                self.shifts["shared"] = self.shifts["output"].new_zeros(len(self._groups().firsts), matrix.shape[1])
+                own = self.shifts["output"]
+                self.shifts["shared"] = own.new_zeros(len(self._groups().firsts), own.shape[1])
             self._hooks.append(model.get_input_embeddings().register_forward_hook(self._shift_inputs))
         self._adapters: list[Any] = []  # a list, so that the model is not registered a second time
         if settings.mode == "lora":
@@ -127,7 +128,10 @@ class Student(nn.Module):
             else:
                 with torch.no_grad():
                     before_chunk = self._logits(states[[chunk.start - 1]], own_weights, groups)
-                    passed_over = groups.shares(torch.cat([before_chunk, log_probs[:-1]]), previous[chunk])
+                    came = previous[chunk]  # the shares are joined, since joining the logits would copy them all
+                    passed_over = torch.cat(
+                        [groups.shares(before_chunk, came[:1]), groups.shares(log_probs[:-1], came[1:])]
+                    )
                     wanted = groups.left_over(self.teacher.probabilities(lesson, chunk), passed_over)
                 loss = groups.loss(log_probs, wanted, lesson.options[chunk], lesson.shares[chunk])
             if self.new.stop and self.settings.leak_weight and in_answer[chunk].any():
